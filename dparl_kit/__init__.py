@@ -1,0 +1,40 @@
+"""Open-world continual image retrieval: DPaRL and the systems it is compared with."""
+
+from importlib import import_module
+from typing import Any
+
+from dparl_kit.config import METHODS, PRESETS, Config
+from dparl_kit.errors import UserError
+
+__version__ = "0.1.0"
+
+# Imported on first use, so that `import dparl_kit` loads neither torch nor anything that a cluster may lack.
+_HOMES = {
+    "load_split": "data.split",
+    "check_data": "data.check",
+    "clear_cache": "data.cache",
+    "PromptSource": "model.prompts",
+    "register_prompts": "model.registry",
+    "parameter_count": "model.network",
+    "retrieval_metrics": "metrics.retrieval",
+    "train": "loop.training",
+    "learn": "loop.training",
+    "Run": "loop.run",
+    "runs": "loop.run",
+    "load": "loop.embedder",
+    "sweep": "loop.sweep",
+    "Gallery": "loop.gallery",
+    "compatibility": "loop.compatibility",
+    "export": "loop.export",
+}
+__all__ = ["METHODS", "PRESETS", "Config", "UserError", *_HOMES]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

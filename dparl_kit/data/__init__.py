@@ -1,0 +1,1 @@
+"""From a folder or a manifest to a table of images, to stages, to batches."""

@@ -67,7 +67,7 @@ def read_folder(folder: Path) -> tuple[pd.DataFrame, list[str]]:
 def labelled(images: dict[str, tuple[str, ...]], depth: int = 0) -> pd.DataFrame:
     """Label each image by its subfolder at `depth`."""
     labels = [parts[depth] if len(parts) > depth else "" for parts in images.values()]
-    return pd.DataFrame({"path": list(images), "label": labels})
+    return pd.DataFrame({"path": list(images), "label": pd.Series(labels).str.normalize("NFC")})
 
 
 def _printable(path: str) -> str:

@@ -3,16 +3,18 @@
 import io
 import os
 import struct
-from contextlib import nullcontext
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import IO
 
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
+from tqdm import tqdm
 
 from dparl_kit.errors import UserError
 
-Source = str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes] | Image.Image
+Encoded = str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes]
+Source = Encoded | Image.Image
 
 SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif"),
@@ -61,28 +63,45 @@ def training_view(source: Source, side: int) -> tuple[np.ndarray, float]:
     return np.array(image.resize((side, side), Image.Resampling.BICUBIC, reducing_gap=2.0)), aspect
 
 
+def find_unreadable(paths: list[str]) -> dict[str, str]:
+    """Decode every file, and return the cause for each that fails."""
+
+    def cause(path: str) -> str | None:
+        try:
+            _decode(path, at_least=1)
+        except UnreadableImage as error:
+            return str(error).removeprefix(f"{path}: ")
+        return None
+
+    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
+        causes = tqdm(pool.map(cause, paths), "Checking images", len(paths), leave=False, delay=2)
+        return {path: found for found, path in zip(causes, paths, strict=True) if found is not None}
+
+
 def _decode(source: Source, at_least: int | None = None) -> tuple[Image.Image, float]:
     """The picture and its aspect ratio. With `at_least`, a JPEG may come smaller, down to that many pixels a side."""
-    if not isinstance(source, str | os.PathLike | bytes | bytearray | memoryview | Image.Image) and not hasattr(
-        source, "read"
-    ):
-        raise UserError(f"An image is a path, bytes, a binary file or a PIL image, not {type(source).__name__}.")
     try:
         if isinstance(source, Image.Image):
             return _upright(source, None)
-        if isinstance(source, bytes | bytearray | memoryview):
-            source = io.BytesIO(source)
-        with (
-            Path(source).expanduser().open("rb")
-            if isinstance(source, str | os.PathLike)
-            else nullcontext(source) as file
-        ):
+        with _as_file(source) as file:
             return _upright(_identify(file), at_least)
     except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
         cause = f"more pixels than the limit of {Image.MAX_IMAGE_PIXELS:,}; scale it down"
         raise UnreadableImage(f"{_name(source)}: {cause}") from error
     except DECODING_ERRORS as error:
         raise UnreadableImage(f"{_name(source)}: {getattr(error, 'strerror', None) or error}") from error
+
+
+def _as_file(source: Encoded) -> IO[bytes]:
+    if isinstance(source, str | os.PathLike):
+        return Path(source).expanduser().open("rb")
+    if isinstance(source, bytes | bytearray | memoryview):
+        return io.BytesIO(source)
+    if not hasattr(source, "read"):
+        raise TypeError(f"expected a path, bytes, a binary file or a PIL image, not {type(source).__name__}")
+    if source.seekable():  # from the start, as Pillow does, so that an upload can be read twice
+        source.seek(0)
+    return io.BytesIO(source.read())
 
 
 def _name(source: Source) -> str:
@@ -93,8 +112,6 @@ def _name(source: Source) -> str:
 
 def _identify(file: IO[bytes]) -> Image.Image:
     """Read the header, and no pixels yet."""
-    if not file.seekable():
-        file = io.BytesIO(file.read())
     try:
         return Image.open(file, formats=FORMATS)
     except UnidentifiedImageError:
@@ -116,7 +133,8 @@ def _upright(image: Image.Image, at_least: int | None) -> tuple[Image.Image, flo
         raise ValueError("the image has no pixels")
     if Image.MAX_IMAGE_PIXELS and width * height > Image.MAX_IMAGE_PIXELS:  # Pillow only warns, up to twice its limit
         raise Image.DecompressionBombError
-    drafted = at_least and image.draft("RGB", (at_least, at_least))
+    # JPEG only: the draft of a HEIC file is its thumbnail, which says nothing about damage to the picture.
+    drafted = at_least and image.format in ("JPEG", "MPO") and image.draft("RGB", (at_least, at_least))
     image.load()
     if not drafted:
         width, height = image.size  # a TIFF turns itself as it loads
@@ -151,7 +169,7 @@ def _eight_bits(image: Image.Image) -> Image.Image:
     low, high = float(values.min()), float(values.max())
     # 32-bit files do not say which value is white: take the first usual range that fits, allowing a little overshoot.
     whites = (65535,) if image.mode.startswith("I;16") else (1, 255, 65535)
-    fitting = [(0.0, white) for white in whites if -0.1 * white <= low and high <= 1.1 * white]
+    fitting = [(0.0, white) for white in whites if -0.1 * high <= low and high <= 1.1 * white]
     black, white = fitting[0] if fitting else (low, high)
     grey = ((values - black) * (255 / (white - black or 1))).clip(0, 255).round().astype(np.uint8)
     if "transparency" in image.info:

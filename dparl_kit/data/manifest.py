@@ -24,6 +24,7 @@ SPLITS = {
     "query": "query",
     "gallery": "gallery",
 }
+WHOLE_NUMBER = r"[0-9]{1,9}(\.0{1,2})?"  # pandas writes 2.0 in a column that has blanks
 HEADER_WITHIN = 20  # lines; spreadsheets put titles and notes above the header
 
 
@@ -34,6 +35,7 @@ def read_manifest(manifest: Path) -> pd.DataFrame:
         raise UserError(f"{manifest} lists no images.")
     _refuse(manifest, "has rows without a path", table.label[table.path == ""])
     _refuse(manifest, "has rows without a label", table.path[table.label == ""])
+    table["label"] = table.label.str.normalize("NFC")  # macOS may spell é as two characters; it is one class
     if "split" in table:
         splits = table.split.str.lower().map(SPLITS)
         _refuse(manifest, "has splits other than train, val, test, query and gallery", table.split[splits.isna()])
@@ -42,12 +44,12 @@ def read_manifest(manifest: Path) -> pd.DataFrame:
         cells = table.pop("stage")
         cells = cells[table.split == "train"] if "split" in table else cells
         if (cells != "").any():
-            stages = cells.map({cell: int(float(cell)) for cell in cells.unique() if re.fullmatch(_WHOLE, cell)})
+            stages = cells.map({cell: int(float(cell)) for cell in cells.unique() if re.fullmatch(WHOLE_NUMBER, cell)})
             _refuse(manifest, "has training rows whose stage is not a whole number from 0 up", cells[stages.isna()])
             table["stage"] = stages.astype("Int64")
 
-    folder = str(manifest.parent)
-    table["path"] = [_locate(folder, path) for path in table.path.tolist()]
+    folder, target = str(manifest.parent), str(manifest.parent.resolve())
+    table["path"] = [_locate(folder, target, path) for path in table.path.tolist()]
     repeated = table[table.path.duplicated(keep=False)].drop_duplicates()
     labels = repeated.drop_duplicates(["path", "label"])
     labels = labels[labels.path.duplicated(keep=False)].sort_values("path", kind="stable")
@@ -55,12 +57,11 @@ def read_manifest(manifest: Path) -> pd.DataFrame:
     return (table.drop_duplicates() if len(repeated) else table).reset_index(drop=True)
 
 
-_WHOLE = r"[0-9]{1,9}(\.0{1,2})?"
-
-
-def _locate(folder: str, path: str) -> str:
+def _locate(folder: str, target: str, path: str) -> str:
     # Plain strings: pathlib would take several seconds over half a million rows.
     path = path.replace("\\", "/")
+    if path.startswith("../"):  # a linked folder's parent is its target's
+        folder = target
     return os.path.normpath(path if os.path.isabs(path) else f"{folder.rstrip('/')}/{path}")  # noqa: PTH117
 
 
@@ -79,7 +80,8 @@ def _read_cells(manifest: Path) -> pd.DataFrame:
         start, delimiter, header = _find_header(manifest, text)
         columns: dict[str, list[str]] = {name: [] for name in COLUMNS if name in header}
         wanted = [(header.index(name), cells) for name, cells in columns.items()]
-        reader = csv.reader(text, delimiter=delimiter, skipinitialspace=True)
+        # Strict, or an unclosed quote would swallow the rest of the file.
+        reader = csv.reader(text, delimiter=delimiter, skipinitialspace=True, strict=True)
         line, width = start, len(header)
         for row in reader:
             first, line = line + 1, start + reader.line_num

@@ -7,10 +7,11 @@ import pandas as pd
 
 from dparl_kit.data.files import missing_files
 from dparl_kit.data.folders import labelled, read_folder, scan
+from dparl_kit.data.images import find_unreadable
 from dparl_kit.data.manifest import read_manifest
 from dparl_kit.errors import UserError, listing
 
-MISSING_SHOWN = 200  # enough for any list that is mended by hand; a wrong folder would print half a million
+DECODE_UP_TO = 2000  # images; more would keep a user waiting for an error
 
 
 def read_table(data: str | os.PathLike[str]) -> pd.DataFrame:
@@ -44,9 +45,20 @@ def require_usable(table: pd.DataFrame) -> pd.DataFrame:
             f"set, its script in data_prep/ writes a manifest instead:\n{listing(loose)}"
         )
     if missing := missing_files(table.path.tolist()):
-        hint = " Paths in a manifest are relative to its folder." if len(missing) == len(table) else ""
-        raise UserError(f"Missing files: {len(missing):,} of {len(table):,}.{hint}\n{listing(missing, MISSING_SHOWN)}")
+        raise UserError(_describe_missing(missing, sorted(set(table.path.tolist()) - set(missing))))
     return table
+
+
+def _describe_missing(missing: list[str], present: list[str]) -> str:
+    if not present:
+        return f"Every file is missing. Paths in a manifest are relative to its folder:\n{listing(missing)}"
+    message = f"Missing files ({len(missing):,}):\n{listing(missing, len(missing))}"
+    if len(present) > DECODE_UP_TO:
+        return f"{message}\ncheck_data also finds damaged files."
+    # Damaged files would be the next error, so name them now and let one round of mending do.
+    if damaged := [f"{path}: {cause}" for path, cause in find_unreadable(present).items()]:
+        message += f"\nUnreadable files ({len(damaged):,}):\n{listing(damaged, len(damaged))}"
+    return message
 
 
 def find_images(folder: str | os.PathLike[str]) -> pd.DataFrame:

@@ -7,7 +7,7 @@ from functools import lru_cache
 import numpy as np
 from PIL import Image, ImageColor, ImageDraw, ImageFilter
 
-from dparl_kit.data.products import COLOURS, MATERIALS, MOTIFS, SHAPES, Design, Part
+from dparl_kit.data.products import COLOURS, MATERIALS, MOTIFS, PROPS, SHAPES, Design, Part
 
 OVERSAMPLING = 3
 TILT = 0.2  # the camera looks down a little, so a level circle shows as an ellipse this much flatter than wide
@@ -33,7 +33,7 @@ def build(design: Design, size: int) -> Model:
     # Colour (3), patterned, coverage and slope (2) all blend by coverage, so they share one array.
     layers = np.zeros((7, size, size), np.float32)
     surface = np.stack([x, y])
-    for part in SHAPES[design.shape]:
+    for part in (SHAPES | PROPS)[design.shape]:
         points = np.array([point.split(",") for point in part.points.split()], float)
         mask = _mask(part, points, stretch, size)
         layer = np.zeros_like(layers)
@@ -66,7 +66,7 @@ def photograph(model: Model, rng: np.random.Generator) -> Image.Image:
     """The product in a random pose, before a random backdrop, under a random light."""
     size = len(model.coverage)
     side = rng.uniform(-0.8, 0.8)  # where the light stands, from left to right
-    scale, shift = rng.uniform(0.66, 0.9), (rng.uniform(-18, 18), rng.uniform(-4, 8))
+    scale, shift = rng.uniform(0.72, 0.92), (rng.uniform(-15, 15), rng.uniform(-4, 8))
     cutout = _posed(_lit(model, side, rng), scale, rng.uniform(-0.16, 0.16), shift, mirror=rng.random() < 0.5)
     foot = model.foot * scale + shift[1]
 
@@ -74,7 +74,13 @@ def photograph(model: Model, rng: np.random.Generator) -> Image.Image:
     cast = cutout.getchannel("A").rotate(0, translate=(-side * size * 0.08, size * 0.025))
     contact = np.exp(-(((x - shift[0] + 12 * side) / (58 * scale)) ** 4) - ((y - foot + 5) / 10) ** 2)
     shadow = (1 - 0.3 * _array(cast.filter(ImageFilter.BoxBlur(size * 0.03)))) * (1 - 0.4 * contact)
-    scene = _picture(_backdrop(size, foot - rng.uniform(20, 50), rng) * shadow)
+    horizon = foot - rng.uniform(28, 50)
+    scene = _picture(_backdrop(size, horizon, rng) * shadow)
+    for place, prop in zip((-72, 72), rng.permutation(list(PROPS)), strict=False):
+        if rng.random() < 0.5:
+            sprite = _prop(prop, size)
+            corner = np.array([place + rng.uniform(-8, 8) + 100, horizon + rng.uniform(14, 22) + 100]) * size / 200
+            scene.paste(sprite, (round(corner[0] - sprite.width / 2), round(corner[1] - sprite.height)), sprite)
     scene.paste(cutout, mask=cutout)
 
     warmth = rng.uniform(-0.09, 0.09)
@@ -97,6 +103,12 @@ def _lit(model: Model, side: float, rng: np.random.Generator) -> Image.Image:
     return _picture(np.concatenate([colour, model.coverage[None]]), "RGBa")
 
 
+@lru_cache(maxsize=len(PROPS))
+def _prop(name: str, size: int) -> Image.Image:
+    model = build(Design(name, "striped", "cream", "cream", period=1, slimness=0), round(size * 0.44))
+    return _lit(model, 0, np.random.default_rng(0)).convert("RGBA")
+
+
 def _posed(picture: Image.Image, scale: float, angle: float, shift: tuple[float, float], mirror: bool) -> Image.Image:
     half = picture.width / 2
     inverse = np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]]) / scale
@@ -107,7 +119,7 @@ def _posed(picture: Image.Image, scale: float, angle: float, shift: tuple[float,
 
 
 def _backdrop(size: int, horizon: float, rng: np.random.Generator) -> np.ndarray:
-    """A painted, panelled, tiled or dappled wall above a table."""
+    """A papered, painted, panelled, tiled or dappled wall above a table."""
     x, y = _grid(size)
     x, y = x[:1], y[:, :1]
     spacing, phase = rng.uniform(26, 60), rng.uniform(0, 200)
@@ -118,7 +130,13 @@ def _backdrop(size: int, horizon: float, rng: np.random.Generator) -> np.ndarray
     def disc(radius: float, edge: float) -> np.ndarray:
         return np.clip((radius - np.hypot(x - rng.uniform(-80, 80), y - rng.uniform(-90, 10))) / edge, 0, 1)
 
+    def paper(motif: str) -> np.ndarray:
+        return 0.7 * np.clip(0.5 + 10 * MOTIFS[motif]((x + phase) / spacing, y / spacing), 0, 1)
+
     walls = [
+        lambda: paper("dotted"),
+        lambda: paper("zigzag"),
+        lambda: paper("lattice"),
         lambda: (y + 100) / 200,
         lambda: lines(x),
         lambda: np.maximum(lines(x), lines(y)),

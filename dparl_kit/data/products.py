@@ -21,7 +21,17 @@ class Part:
     width: float = 0
 
 
-MATERIALS = {"brass": "#c9a45c", "steel": "#b9bec4", "dark": "#33292a", "pale": "#f4f0e6", "wood": "#a9764a"}
+MATERIALS = {
+    "brass": "#c9a45c",
+    "steel": "#b9bec4",
+    "dark": "#33292a",
+    "pale": "#f4f0e6",
+    "wood": "#a9764a",
+    "leaf": "#4f8f4a",
+    "clay": "#c4693f",
+    "orange": "#f0962a",
+    "slate": "#55708c",
+}
 COLOURS = {
     "navy": "#24406e",
     "red": "#c8402f",
@@ -91,6 +101,39 @@ SHAPES = {
     "cushion": [
         Part("mirrored", "trim", "0,-66 40,-68 80,-80 80,-80 68,-30 68,30 80,78 80,78 40,68 0,66"),
         Part("mirrored", "pattern", "0,-62 40,-64 74,-74 74,-74 64,-30 64,30 74,72 74,72 40,64 0,62"),
+    ],
+}
+
+# Set dressing: it stands beside the product, and says nothing about the class.
+PROPS = {
+    "plant": [
+        Part("outline", "leaf", "0,36 -60,10 -66,-56 -66,-56 -16,-24 0,36"),
+        Part("outline", "leaf", "0,36 58,6 62,-62 62,-62 14,-26 0,36"),
+        Part("mirrored", "leaf", "0,36 28,-36 0,-94"),
+        Part("turned", "clay", "36,28 26,84"),
+    ],
+    "books": [
+        Part("cord", "slate", "-48,-56 -48,88", 30),
+        Part("cord", "clay", "-16,-76 -16,88", 26),
+        Part("cord", "pale", "12,-48 12,88", 24),
+        Part("cord", "leaf", "40,-52 68,85", 24),
+    ],
+    "clock": [
+        Part("cord", "dark", "-46,88 0,-10 46,88", 9),
+        Part("oval", "brass", "0,14 66,66"),
+        Part("oval", "pale", "0,14 55,55"),
+        Part("cord", "dark", "0,-30 0,14 0,14 28,26", 6),
+    ],
+    "oranges": [
+        Part("oval", "orange", "0,-4 30,29"),
+        Part("oval", "orange", "-36,28 30,29"),
+        Part("oval", "orange", "34,28 30,29"),
+        Part("mirrored", "pale", "0,36 78,36 78,36 62,88 0,88"),
+    ],
+    "candle": [
+        Part("turned", "brass", "26,60 12,70 40,82"),
+        Part("turned", "pale", "20,-40 20,56"),
+        Part("mirrored", "orange", "0,-44 16,-54 0,-90"),
     ],
 }
 

@@ -34,11 +34,12 @@ def prefix(folder: Path, inner: Path) -> str:
 @contextmanager
 def reading(path: Path, *errors: type[Exception]) -> Iterator[None]:
     """Turn the `errors` that a parser raises on a damaged or different file into a message that names the file."""
+    errors = (OSError, ValueError, *errors)
     try:
         yield
     except UserError:
         raise
-    except (OSError, ValueError, *errors) as error:
+    except errors as error:
         raise UserError(f"{path} is damaged or is not the published file ({type(error).__name__}: {error}).") from error
 
 

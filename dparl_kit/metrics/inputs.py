@@ -48,6 +48,11 @@ def class_numbers(
     return numbers[: len(queries)], numbers if gallery is None else numbers[len(queries) :]
 
 
+def partner_counts(classes: Tensor, gallery_classes: Tensor, among_themselves: bool) -> Tensor:
+    """For each query, how many gallery images other than itself are of its class."""
+    return torch.bincount(gallery_classes, minlength=len(classes))[classes] - int(among_themselves)
+
+
 def _listed(labels: Labels, count: int, name: str) -> list[Any]:
     if getattr(labels, "ndim", 1) != 1:
         raise UserError(f"The {name} must be a flat sequence, with one label for each embedding.")

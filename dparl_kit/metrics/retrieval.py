@@ -7,7 +7,7 @@ import pandas as pd
 import torch
 
 from dparl_kit.errors import UserError
-from dparl_kit.metrics.inputs import Embeddings, Labels, class_numbers, unit_rows
+from dparl_kit.metrics.inputs import Embeddings, Labels, class_numbers, partner_counts, unit_rows
 from dparl_kit.metrics.neighbours import ranked
 
 KS = (1, 2, 4, 8, 10)
@@ -51,33 +51,37 @@ def query_scores(
         raise UserError(f"`part` must be (i, n) with 0 <= i < n, not {part!r}.")
     queries, gallery = unit_rows(queries, gallery)
     classes, gallery_classes = class_numbers(queries, labels, gallery, gallery_labels)
-    partners = torch.bincount(gallery_classes, minlength=len(queries))[classes] - int(gallery is None)
+    partners = partner_counts(classes, gallery_classes, among_themselves=gallery is None)
     if not partners.any():
         cause = "every class has one image" if gallery is None else "none of their labels is among the gallery's"
         raise UserError(f"None of the {len(queries):,} queries has a partner to retrieve: {cause}.")
 
     rows = range(len(queries) * share // shares, len(queries) * (share + 1) // shares)
-    found = torch.zeros(5, len(queries), device=queries.device)
     closest = torch.zeros_like(classes)
-    for chunk, similarities, indices in ranked(queries, gallery, max(*ks, int(partners.max())), rows):
+    similarity, first_hit, hit_count, precision_sum = queries.new_zeros(4, len(queries))
+    for chunk, (similarities, indices) in ranked(queries, gallery, max(*ks, int(partners.max())), rows):
         ranks = torch.arange(1, indices.shape[1] + 1, device=indices.device)
         hits = gallery_classes[indices] == classes[chunk, None]
-        within_r = ranks <= partners[chunk, None]
-        precision = hits.cumsum(1) / ranks
-        closest[chunk] = indices[:, 0]
-        found[0, chunk] = similarities[:, 0]
-        found[1, chunk] = torch.where(hits & (within_r | (ranks <= max(ks))), ranks, torch.inf).amin(1)
-        found[2, chunk] = (hits & within_r).sum(1)
-        found[3, chunk] = (precision * (hits & within_r)).sum(1)
+        hits_within_r = hits & (ranks <= partners[chunk, None])
+        closest[chunk], similarity[chunk] = indices[:, 0], similarities[:, 0]
+        first_hit[chunk] = torch.where(hits, ranks, torch.inf).amin(1)
+        hit_count[chunk] = hits_within_r.sum(1)
+        precision_sum[chunk] = (hits_within_r * hits.cumsum(1) / ranks).sum(1)
 
-    similarity, first_hit, hit_count, precision_sum, _ = found.cpu().double().numpy()
-    table = pd.DataFrame({"partners": partners.cpu(), "nearest": closest.cpu(), "nearest_similarity": similarity})
+    table = pd.DataFrame(
+        {
+            "partners": partners.cpu().numpy(),
+            "nearest": closest.cpu().numpy(),
+            "nearest_similarity": similarity.clamp(-1, 1).cpu().numpy(),
+            "first_hit": first_hit.cpu().double().numpy(),
+        }
+    )
     r = table["partners"].where(table["partners"] > 0)
-    table["first_hit"] = pd.Series(first_hit).where(first_hit < torch.inf)
+    table["first_hit"] = table["first_hit"].where(table["first_hit"] <= r.clip(lower=max(ks)))
     for k in ks:
         table[f"recall_at_{k}"] = (100.0 * (table["first_hit"] <= k)).where(r.notna())
-    table["r_precision"] = 100 * hit_count / r
-    table["average_precision"] = 100 * precision_sum / r
+    table["r_precision"] = 100 * hit_count.cpu().double().numpy() / r
+    table["average_precision"] = 100 * precision_sum.cpu().double().numpy() / r
     return table.iloc[rows.start : rows.stop].rename_axis("query")
 
 

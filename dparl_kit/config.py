@@ -43,6 +43,17 @@ METHODS = {
 CLIP = "vit_base_patch16_clip_quickgelu_224.openai"
 DINOV2 = "vit_base_patch14_dinov2.lvd142m"
 
+# How `recommended` departs from the paper's recipe.
+INGREDIENTS: dict[str, dict[str, Any]] = {
+    "whitening": {"whiten": True},
+    "prototypes at class means": {"prototypes": "means"},
+    "old classes masked": {"mask_old": True},
+    "larger LoRA": {"lora_rank": 16},
+    "milder crops": {"min_crop": 0.5},
+    "weights blended across stages": {"blend": 0.3},
+    "fewer epochs": {"epochs": 5},
+}
+
 # The fields' defaults are the paper's recipe; a preset lists where it departs from them.
 PRESETS: dict[str, dict[str, Any]] = {
     "demo": {
@@ -57,7 +68,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "prototypes": "means",
     },
     "paper": {},
-    "recommended": {},
+    "recommended": {name: value for settings in INGREDIENTS.values() for name, value in settings.items()},
 }
 
 # These say where and in what pieces the work is done, so they stay out of a run's fingerprint.

@@ -1,0 +1,5 @@
+import sys
+
+from dparl_kit.views.cli import main
+
+sys.exit(main())

@@ -1,0 +1,51 @@
+"""Getting a timm ViT with the right weights, or an error that says why not."""
+
+import difflib
+from pathlib import Path
+
+import timm
+import torch
+from safetensors import SafetensorError
+from timm.models.vision_transformer import Block, VisionTransformer
+
+from dparl_kit.errors import UserError
+
+
+def create_vit(name: str, image_size: int, weights: str | None = None, pretrained: bool = True) -> VisionTransformer:
+    """A frozen ViT without its classifier. Without `weights` or `pretrained`, its weights are random but fixed."""
+    _require_known(name, needs_tag=pretrained and weights is None)
+    source = {}
+    if weights is not None:
+        source = {"file": weights, "custom_load": Path(weights).suffix == ".npz"}
+    try:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)
+            vit = timm.create_model(
+                name,
+                pretrained=pretrained or weights is not None,
+                pretrained_cfg_overlay=source,
+                num_classes=0,
+                img_size=image_size,
+            )
+    except TypeError as error:  # a network that has no `img_size`
+        raise UserError(f"{name} is not one of timm's plain vision transformers.") from error
+    except (OSError, RuntimeError, ValueError, SafetensorError) as error:
+        where = weights or "the Hugging Face hub; without a network, pass weights=<a local file>"
+        raise UserError(f"Cannot load the weights of {name} from {where}: {str(error)[:300]}") from error
+    if not isinstance(vit, VisionTransformer) or not all(type(block) is Block for block in vit.blocks):
+        raise UserError(f"{name} is not one of timm's plain vision transformers, so it cannot take prefixes.")
+    return vit.requires_grad_(False).eval()
+
+
+def _require_known(name: str, needs_tag: bool) -> None:
+    architecture, _, tag = name.partition(".")
+    if not timm.is_model(architecture):
+        close = difflib.get_close_matches(name, timm.list_pretrained("*vit*"), n=3)
+        raise UserError(f"timm has no model {name!r}." + (f" Close names: {', '.join(close)}." if close else ""))
+    tagged = timm.list_pretrained(f"{architecture}.*")
+    if name not in tagged and (tag or needs_tag):
+        raise UserError(f"Name the weights of {architecture} with one of timm's tags: {', '.join(tagged)}.")
+    # Weights trained with QuickGELU load into the plain model too, where they give other embeddings.
+    quick = name.replace("_clip_", "_clip_quickgelu_")
+    if quick != name and timm.list_pretrained(quick):
+        raise UserError(f"{name} has the wrong activation for its weights. Use {quick}.")

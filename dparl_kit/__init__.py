@@ -27,6 +27,18 @@ _HOMES = {
     "Gallery": "loop.gallery",
     "compatibility": "loop.compatibility",
     "export": "loop.export",
+    "distance_histograms": "loop.separation",
+    "show": "views.static",
+    "save_figure": "views.static",
+    "check_parameters": "views.parameters",
+    "configure": "views.parameters",
+    "as_list": "views.parameters",
+    "as_dict": "views.parameters",
+    "as_bool": "views.parameters",
+    "plot_split": "views.plots",
+    "plot_queue": "views.plots",
+    "plot_scores": "views.plots",
+    "plot_histograms": "views.plots",
 }
 __all__ = ["METHODS", "PRESETS", "Config", "UserError", *_HOMES]
 

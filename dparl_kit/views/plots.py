@@ -15,6 +15,7 @@ from dparl_kit.views.theme import DIFFERENT, INK, MUTED, PAPER, SAME, colour, la
 
 SCORES = {"recall_at_1": "Recall@1", "map_at_r": "MAP@R", "top_1": "Top-1 accuracy"}
 LEGEND_BELOW = {"orientation": "h", "yref": "container", "y": 0.01, "yanchor": "bottom", "x": 0.5, "xanchor": "center"}
+FROZEN = "#cfe3f1"
 EVICTED = {"fifo": "the oldest", "filo": "the newest frozen one", "random": "a random one"}
 
 
@@ -59,7 +60,7 @@ def plot_queue(config: Config, stages: int | None = None) -> go.Figure:
     cells = [(stage, slot, token) for stage, queue in enumerate(history, 1) for slot, token in enumerate(queue, 1)]
     size = max(3.0, min(30, 380 / stages, 190 / slots))
     figure = go.Figure()
-    kinds = (("Learning", True, colour("dparl"), PAPER), ("Frozen", False, "#cfe3f1", INK))
+    kinds = (("Learning", True, colour("dparl"), PAPER), ("Frozen", False, FROZEN, INK))
     for name, newest, fill, ink in kinds:
         chosen = [cell for cell in cells if (cell[0] == cell[2]) == newest]
         figure.add_scatter(

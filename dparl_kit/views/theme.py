@@ -13,7 +13,7 @@ INK, MUTED, GRID, PAPER = "#24292f", "#656d76", "#e8ebef", "#ffffff"
 # Two sides of one thing, such as right and wrong neighbours. Blue and vermilion differ for every kind of colour vision.
 SAME, DIFFERENT = "#0072B2", "#D55E00"
 
-# From Okabe and Ito's palette and Paul Tol's. Sixteen colours cannot all differ for everyone, so the markers differ too.
+# From Okabe and Ito's palette and Paul Tol's. Sixteen colours cannot all differ for everyone, so markers do too.
 SYSTEMS = {
     "dparl": ("DPaRL", "#D55E00", "circle"),
     "dpg": ("DPG", "#E69F00", "diamond"),
@@ -86,12 +86,12 @@ TEMPLATE = go.layout.Template(
             "x": 0.02,
             "y": 1,
             "yanchor": "top",
-            "pad": {"t": 30},
+            "pad": {"t": 18},
         },
         "xaxis": _AXIS | {"showgrid": False, "showline": True, "ticks": "outside", "tickcolor": "#c4cad1"},
         "yaxis": _AXIS | {"ticklabelstandoff": 6},
         "hoverlabel": {"bgcolor": PAPER, "font": {"color": INK}, "namelength": -1},
-        "margin": {"l": 64, "r": 28, "t": 84, "b": 56},
+        "margin": {"l": 64, "r": 28, "t": 88, "b": 56},
         "height": 420,
     }
 )

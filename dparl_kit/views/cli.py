@@ -13,6 +13,7 @@ import dparl_kit as dk
 from dparl_kit.config import require_one_of
 from dparl_kit.errors import UserError
 from dparl_kit.storage import as_size, cache_root
+from dparl_kit.views.finder_commands import export, gallery, search
 
 
 def train(**settings: Any) -> None:
@@ -49,7 +50,7 @@ def cache(action: str = "size") -> None:
     print(f"{as_size(cache.cache_size())} of images in {cache_root()}")
 
 
-COMMANDS: list[Callable[..., None]] = [train, learn, cache]
+COMMANDS: list[Callable[..., None]] = [train, learn, gallery, search, export, cache]
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -1,0 +1,3 @@
+# The small setting.
+stages: 3
+shots: 4

@@ -17,15 +17,14 @@ from dparl_kit.model.encoder import Encoder, twin
 from dparl_kit.model.pools import CodaPrompt
 from dparl_kit.model.registry import prompt_class
 from dparl_kit.model.tuning import tune
-from dparl_kit.model.weights import create_vit
+from dparl_kit.model.weights import create_vit, drawing_from
 from dparl_kit.model.whitening import Whitening
 
 
 @contextmanager
 def seeded(purpose: str, seed: int, stage: int = 0) -> Iterator[None]:
     """Seed torch's CPU draws for a while, and give the caller's back. Weights are drawn there for any device."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(int(draws(purpose, seed, stage).integers(2**63)))
+    with drawing_from(int(draws(purpose, seed, stage).integers(2**63))):
         yield
 
 

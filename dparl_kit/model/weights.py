@@ -1,6 +1,9 @@
 """Getting a timm ViT with the right weights, or an error that says why not."""
 
 import difflib
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import timm
@@ -10,6 +13,19 @@ from timm.models.vision_transformer import Block, VisionTransformer
 
 from dparl_kit.errors import UserError
 
+_drawing = threading.RLock()  # torch has one generator for all threads, and the control panel trains in its own
+
+
+@contextmanager
+def drawing_from(seed: int) -> Iterator[None]:
+    """Seed torch's CPU draws for a while, one thread at a time, and then give the caller's back."""
+    if torch.empty(0).is_meta:  # only shapes are being made, so there is nothing to draw or to wait for
+        yield
+        return
+    with _drawing, torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield
+
 
 def create_vit(name: str, image_size: int, weights: str | None = None, pretrained: bool = True) -> VisionTransformer:
     """A frozen ViT without its classifier. Without `weights` or `pretrained`, its weights are random but fixed."""
@@ -18,8 +34,7 @@ def create_vit(name: str, image_size: int, weights: str | None = None, pretraine
     if weights is not None:
         source = {"file": weights, "custom_load": Path(weights).suffix == ".npz"}
     try:
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(0)
+        with drawing_from(0):
             vit = timm.create_model(
                 name,
                 pretrained=pretrained or weights is not None,

@@ -4,10 +4,12 @@ from typing import Any
 
 import pandas as pd
 
-from dparl_kit.config import METHODS, Config
+from dparl_kit.config import METHODS, Config, require_one_of
+from dparl_kit.errors import UserError
 from dparl_kit.loop.run import Run
 from dparl_kit.loop.separation import distance_histograms
 from dparl_kit.metrics.histograms import PairHistograms
+from dparl_kit.model.registry import prompt_class
 from dparl_kit.views import quoted
 from dparl_kit.views.parameters import as_bool, as_list
 from dparl_kit.views.studies import Study, Variant, carry_out, describe_setting
@@ -26,6 +28,11 @@ def as_system(config: Config, name: str) -> Config:
     """`config` with another system: a method, a prompt source's name, or choices joined by +, as in `coda+lora`."""
     if name in METHODS:
         return config.replace(method=name, prompts=None, tuning=None, retention=None)
+    if "+" not in name:
+        try:
+            prompt_class(name)
+        except UserError:
+            require_one_of("method (a prompt source of your own must be registered first)", name, METHODS)
     prompts, tuning, retention = [*name.split("+", 2), None, None][:3]
     return config.replace(method="dpg", prompts=prompts, tuning=tuning, retention=retention)
 
@@ -52,6 +59,7 @@ def compare(
         {label(system.name): Variant(system) for system in configs},
         describe_setting(config, preset),
         references=[label("dparl")],
+        heading="System",
     )
     if config.protocol == "open" and len(known):
         study.quoted = quoted.SYSTEMS.loc[known].rename(index=label)
@@ -99,7 +107,10 @@ def cost_table(study: Study) -> Table:
         f"{study.caption} · {', '.join(devices)}. Times cover all stages; parameters leave out the class prototypes. "
         "Paper columns are quoted: its Tables B and E, ViT-B/16 on iNat2018."
     )
-    cells, numbers = cells.rename_axis("Variant").reset_index(), numbers.round(2).rename_axis("variant").reset_index()
+    cells, numbers = (
+        cells.rename_axis(study.heading).reset_index(),
+        numbers.round(2).rename_axis("variant").reset_index(),
+    )
     return Table(cells, "Parameters and time", caption, numbers)
 
 

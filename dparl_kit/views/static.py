@@ -4,7 +4,6 @@ import asyncio
 import atexit
 import base64
 import html
-import io
 import json
 import os
 import threading
@@ -14,7 +13,6 @@ from pathlib import Path
 from typing import Any
 
 import plotly.graph_objects as go
-from PIL import Image
 
 from dparl_kit.config import require_one_of
 from dparl_kit.errors import UserError
@@ -50,14 +48,12 @@ def bundle(figure: go.Figure, picture: bool = True) -> tuple[dict[str, Any], dic
     }
     if not picture or os.environ.get("DPARL_STATIC") == "0":
         return data, {}
+    kind = "jpeg" if figure.layout.images else "png"  # as PNG, photos would make a notebook several times larger
     try:
-        image = Image.open(io.BytesIO(_render(figure, "png", scale=1.6))).convert("RGB")
+        content = _render(figure, kind, scale=1.25 if kind == "jpeg" else 1.5)
     except NoBrowser:
         return data, {}
-    # Notebooks are kept in version control, so their pictures are made small.
-    file, kind = io.BytesIO(), "jpeg" if figure.layout.images else "png"
-    (image if kind == "jpeg" else image.quantize(256, Image.Quantize.MAXCOVERAGE)).save(file, kind, quality=82)
-    data[f"image/{kind}"] = base64.b64encode(file.getvalue()).decode()
+    data[f"image/{kind}"] = base64.b64encode(content).decode()
     return data, {f"image/{kind}": {"width": figure.layout.width or WIDTH}}
 
 

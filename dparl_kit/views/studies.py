@@ -39,6 +39,7 @@ class Study:
     source: str = ""  # what they are
     axis: str | None = None  # what `Variant.x` counts
     note: str | None = None
+    heading: str = "Variant"  # of the tables' first column
     runs: pd.DataFrame = field(default_factory=pd.DataFrame)  # `dk.sweep`'s rows, each with its `variant`
 
     def __repr__(self) -> str:
@@ -106,7 +107,7 @@ class Study:
         caption = self.caption + "." + (spread if self.runs.seed.nunique() > 1 else " Means are over the stages.")
         caption += f" Paper columns are quoted, from other data: {self.source}." if self.source else ""
         numbers = numbers.assign(setting=self.setting).rename_axis("variant").reset_index()
-        return Table(cells.rename_axis("Variant").reset_index(), self.title, caption, numbers)
+        return Table(cells.rename_axis(self.heading).reset_index(), self.title, caption, numbers)
 
     def finding(self) -> Finding:
         """Which differences exceed the seeds' spread, and which runs failed."""

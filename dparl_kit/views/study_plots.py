@@ -1,5 +1,6 @@
 """Figures of a study, with the paper's quoted figures in a panel of their own."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
@@ -12,7 +13,7 @@ from dparl_kit.views.studies import Study
 from dparl_kit.views.theme import GRID, INK, MUTED, colour, label, marker, plain, styled, tint
 
 BOUNDS = {"zero_shot": "dash", "joint": "dot"}  # these have one score for all stages
-IN_FRONT = ("whitened", "er", "lwf", "l2p", "dualprompt", "coda", "lora", "dpg", "dparl")  # shown first, among many
+MAIN = ("whitened", "er", "lwf", "l2p", "dualprompt", "coda", "lora", "dpg", "dparl")
 QUOTED_MARKS = ({"color": MUTED, "symbol": "circle-open"}, {"color": INK, "symbol": "x-thin-open"})
 
 
@@ -20,7 +21,7 @@ def plot_study(study: Study, ranked: bool = False) -> go.Figure:
     """The headline scores of each variant, with a deviation either side. `ranked` puts the best at the top."""
     quoted = study.quoted.drop(columns="forgetting", errors="ignore")
     titles = ["<b>Measured here</b>"] * 2 + ["<b>Quoted from the paper</b> (other data)"] * (not quoted.empty)
-    spacing = 0.09 if study.axis else 0.035
+    spacing = 0.1 if study.axis else 0.035
     figure = make_subplots(
         1, len(titles), shared_yaxes=not study.axis, horizontal_spacing=spacing, subplot_titles=titles
     )
@@ -66,7 +67,12 @@ def _in_rows(figure: go.Figure, study: Study, quoted: pd.DataFrame, ranked: bool
             if pd.isna(row["mean"]):
                 word = "failed" if name in study.variants else "not run"
                 figure.add_annotation(
-                    x=low + span / 2, y=y, text=f"<i>{word}</i>", showarrow=False, font_color=MUTED, **place
+                    x=(low + high) / 2 + 0.11 * span,
+                    y=y,
+                    text=f"<i>{word}</i>",
+                    showarrow=False,
+                    font_color=MUTED,
+                    **place,
                 )
                 continue
             system = study.variants[name].config.name
@@ -87,7 +93,7 @@ def _in_rows(figure: go.Figure, study: Study, quoted: pd.DataFrame, ranked: bool
                 name=plain(name),
                 mode="markers",
                 marker={"color": colour(system), "symbol": marker(system), "size": 11},
-                error_x={"array": [spread[name]], "visible": bool(row.seeds > 1), "thickness": 1.3, "width": 4},
+                error_x={"array": [spread[name]], "visible": bool(spread[name] > 0), "thickness": 1.3, "width": 4},
                 showlegend=False,
                 hovertemplate="%{x:.2f}",
                 **place,
@@ -109,7 +115,7 @@ def _in_rows(figure: go.Figure, study: Study, quoted: pd.DataFrame, ranked: bool
             y=list(range(len(labels))),
             name=f"Paper: {benchmark}",
             mode="markers+text",
-            texttemplate=" %{x:.1f}",
+            texttemplate=" %{x:.2f}",
             textposition="middle right",
             textfont={"color": MUTED, "size": 12},
             marker=marks | {"size": 9, "line": {"width": 1.5}},
@@ -122,7 +128,7 @@ def _in_rows(figure: go.Figure, study: Study, quoted: pd.DataFrame, ranked: bool
         low, high = quoted.min(axis=None), quoted.max(axis=None)
         span = max(high - low, 1)
         title = "Recall@1 (%)" if "Recall@1" in quoted else "Top-1 accuracy (%)"
-        figure.update_xaxes(title_text=title, range=[low - 0.1 * span, high + 0.3 * span], row=1, col=3)
+        figure.update_xaxes(title_text=title, range=[low - 0.1 * span, high + 0.36 * span], row=1, col=3)
     names = [f"<b>{plain(name)}</b>" if name in study.references else plain(name) for name in labels]
     figure.update_yaxes(
         tickvals=list(range(len(labels))),
@@ -177,8 +183,12 @@ def _curve(system: str) -> dict[str, Any]:
     }
 
 
-def plot_stages(study: Study) -> go.Figure:
-    """The paper's Figure A: each system's score after each stage, in a band of one deviation over the seeds."""
+def plot_stages(study: Study, systems: Sequence[str] | None = None) -> go.Figure:
+    """The paper's Figure A: each system's score after each stage, in a band of one deviation over the seeds.
+
+    By default it draws all systems or, where that would be a tangle, the main ones.
+    """
+    systems = systems or ((*MAIN, *BOUNDS) if len(study.variants) > len(MAIN) + len(BOUNDS) else None)
     score = next(iter(study.headline)).removeprefix("mean_")
     curves = {
         name: pd.concat(Run(path).metrics for path in paths)
@@ -186,9 +196,10 @@ def plot_stages(study: Study) -> go.Figure:
         .agg(["mean", "std"])
         .dropna(subset="mean")
         for name, paths in study.finished.groupby("variant", sort=False).path
+        if systems is None or study.variants[name].config.name in systems
     }
     stages = max([1, *(curve.index.max() for curve in curves.values())])
-    figure, crowded = go.Figure(), len(curves) > len(IN_FRONT) + len(BOUNDS)
+    figure = go.Figure()
     # The legend then reads in the order in which the curves end.
     for name, curve in sorted(curves.items(), key=lambda item: -item[1]["mean"].iloc[-1]):
         system, x, mean = study.variants[name].config.name, curve.index.tolist(), curve["mean"]
@@ -196,7 +207,6 @@ def plot_stages(study: Study) -> go.Figure:
             line = {"color": colour(system), "dash": BOUNDS[system], "width": 1.5}
             figure.add_scatter(x=[0, stages], y=[mean.iloc[-1]] * 2, name=plain(name), mode="lines", line=line)
             continue
-        visible = "legendonly" if crowded and system not in IN_FRONT else True
         if curve["std"].notna().all():
             figure.add_scatter(
                 x=x + x[::-1],
@@ -207,9 +217,8 @@ def plot_stages(study: Study) -> go.Figure:
                 legendgroup=system,
                 showlegend=False,
                 hoverinfo="skip",
-                visible=visible,
             )
-        figure.add_scatter(x=x, y=mean.tolist(), visible=visible, hovertemplate="%{y:.1f}", **_curve(system))
+        figure.add_scatter(x=x, y=mean.tolist(), hovertemplate="%{y:.1f}", **_curve(system))
     figure.update_layout(height=max(460, 170 + 21 * len(curves)), xaxis=stage_ticks(stages), legend_tracegroupgap=2)
     bands = " · bands: one deviation either side" * (study.runs.seed.nunique() > 1)
     return styled(figure, f"{SCORES[score]} after each stage", study.caption + bands, "Stage", f"{SCORES[score]} (%)")

@@ -13,7 +13,7 @@ INK, MUTED, GRID, PAPER = "#24292f", "#656d76", "#e8ebef", "#ffffff"
 # Two sides of one thing, such as right and wrong neighbours. Blue and vermilion differ for every kind of colour vision.
 SAME, DIFFERENT = "#0072B2", "#D55E00"
 
-# From Okabe and Ito's palette and Paul Tol's. Sixteen colours cannot all differ for everyone, so markers do too.
+# From Okabe and Ito's palette and Paul Tol's. So many colours cannot all differ for everyone, so markers do too.
 SYSTEMS = {
     "dparl": ("DPaRL", "#D55E00", "circle"),
     "dpg": ("DPG", "#E69F00", "diamond"),
@@ -31,8 +31,14 @@ SYSTEMS = {
     "joint": ("Joint training", "#24292F", "star"),
     "dpg++": ("DPG++", "#997700", "diamond-wide"),
     "dparl++": ("DPaRL++", "#662506", "hexagram"),
+    # The rest of the paper's Table 4: a shade of the prompts' colour, and the tuning's marker.
+    "coda+full": ("CODA-Prompt + fine-tuning", "#003F66", "pentagon"),
+    "coda+adapter": ("CODA-Prompt + adapter", "#6699CC", "x"),
+    "coda+lora": ("CODA-Prompt + LoRA", "#2B8CBE", "cross"),
+    "dynamic+full": ("DPG + fine-tuning", "#993404", "pentagon"),
+    "dynamic+adapter": ("DPG + adapter", "#EC7014", "x"),
 }
-SPARE_COLOURS = ("#4477AA", "#EE6677", "#228833", "#CCBB44", "#33BBEE", "#AA3377", "#EE7733", "#6699CC", "#994455")
+SPARE_COLOURS = ("#4477AA", "#EE6677", "#228833", "#CCBB44", "#33BBEE", "#AA3377", "#EE7733", "#994455")
 SPARE_MARKERS = ("hexagon", "bowtie", "star-square", "diamond-tall", "star-triangle-up", "octagon", "star-diamond")
 CHOICES = {"dynamic": "DPG", "dual": "DualPrompt", "full": "fine-tuning", "adapter": "adapter"}
 

@@ -29,7 +29,7 @@ class Gallery:
 
     def __init__(self, maker: dict[str, Any], model: Model | None, approximate: bool) -> None:
         self._maker, self._model, self._approximate = maker, model, approximate
-        self._images = pd.DataFrame({"path": [], "label": []}, dtype=str)
+        self._images = list_sources([])[0]
         self._folders: list[str] = []  # those that were added whole; their subfolders name later arrivals too
         device = model.network.device if model else torch.device("cpu")
         self._index = Index(np.empty((0, maker["dimension"]), np.float32), device)
@@ -66,7 +66,7 @@ class Gallery:
         move, maker = Move(record["saved_in"], path.parent), record["model"]
         model = find_model(maker, move, model, device)
         gallery = cls(describe_model(model) if model else maker, model, record["approximate"])
-        gallery._images = images.assign(path=move.follow_images(images.path))
+        gallery._images = images.assign(path=move.follow_images(images.path).astype(object))
         gallery._folders = [move.follow(folder) for folder in record["folders"]]
         cells = record["cells"] and Cells(arrays["centres"], arrays["cells"], **record["cells"])
         gallery._index = Index(arrays["vectors"], gallery._index.device, cells)
@@ -111,7 +111,7 @@ class Gallery:
         found.insert(1, "rank", np.tile(np.arange(1, rows.shape[1] + 1), len(rows)))
         found["similarity"] = similarities.ravel().clip(-1, 1).astype(np.float64)
         found["match"] = pd.NA if self.threshold is None else found.similarity >= self.threshold
-        return found.astype({"match": "boolean"})
+        return found.astype({"path": str, "match": "boolean"})
 
     def add(
         self,
@@ -127,7 +127,8 @@ class Gallery:
         """
         model = self.model
         new, folders = list_sources(images)
-        new = self._labelled(new, labels).drop_duplicates("path", keep="last")
+        new = self._labelled(new, labels)
+        new = new if new.path.is_unique else new.drop_duplicates("path", keep="last")
         with closing(Reporter(progress)) as report:
             if faults := unreadable(new.path, report):
                 named = [f"{path}: {cause}" for path, cause in faults.items()]
@@ -147,7 +148,7 @@ class Gallery:
 
     def remove(self, images: Places) -> "Gallery":
         """Take out files, and all that is below folders, whether or not they are still on disk."""
-        paths, named = self._images.path, pd.Series([str(as_path(place)) for place in as_places(images)], dtype=str)
+        paths, named = self._images.path, pd.Series([str(as_path(place)) for place in as_places(images)], dtype=object)
         gone, unknown = paths.isin(named), []
         for folder in named[~named.isin(paths)]:
             below = paths.str.startswith(folder.rstrip(os.sep) + os.sep)
@@ -198,7 +199,7 @@ class Gallery:
     @property
     def images(self) -> pd.DataFrame:
         """`path` and `label`, in the order of `vectors`."""
-        return self._images.copy()
+        return self._images.astype(str)
 
     @property
     def vectors(self) -> np.ndarray:

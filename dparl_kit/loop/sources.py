@@ -29,7 +29,8 @@ def as_places(places: Places) -> list[Place]:
 
 def list_sources(places: Places) -> tuple[pd.DataFrame, list[str]]:
     """`path` and `label` of each image named, in order, and the folders among the places."""
-    tables, folders, files = [], [], []
+    tables, folders = [], []
+    files: list[str] = []
 
     def flush() -> None:
         tables.append(pd.DataFrame({"path": files, "label": ""}, dtype=str))
@@ -44,7 +45,8 @@ def list_sources(places: Places) -> tuple[pd.DataFrame, list[str]]:
         else:
             files.append(str(path))
     flush()
-    return pd.concat(tables, ignore_index=True), folders
+    # Paths as plain strings: comparing Arrow's takes several times their size in memory.
+    return pd.concat(tables, ignore_index=True).astype({"path": object}), folders
 
 
 def label_by_folder(path: str, folders: list[str]) -> str:

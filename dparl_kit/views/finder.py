@@ -60,14 +60,9 @@ def _card(image: Any, caption: str, note: str, hover: str, pale: bool) -> str:
     return (
         f"<div title='{html.escape(hover)}' style='width:{SIDE}px;line-height:1.3;overflow-wrap:anywhere'>"
         f"<img src='{thumbnail(image)}' alt='' style='opacity:{0.45 if pale else 1}'>"
-        f"<br>{_text(caption)}<br>{note}</div>"
+        f"<br>{html.escape(caption)}<br>{note}</div>"
     )
 
 
 def _failure(message: str) -> str:
-    return f"<div role='alert' style='color:{DIFFERENT};white-space:pre-wrap'>{_text(message)}</div>"
-
-
-def _text(text: str) -> str:
-    """In a `code` element, where MathJax does not look for dollar signs."""
-    return f"<code style='font:inherit;color:inherit;background:none'>{html.escape(text)}</code>"
+    return f"<div role='alert' style='color:{DIFFERENT};white-space:pre-wrap'>{html.escape(message)}</div>"

@@ -88,6 +88,7 @@ def search(
     the catalogue's folder each time.
     """
     from dparl_kit.loop.sources import list_sources
+    from dparl_kit.views.tables import _no_formula
 
     require_one_of("format", format, ("json", "csv"))
     count, cut = _convert("k", k, int), _convert("threshold", threshold, float | None)
@@ -106,8 +107,7 @@ def search(
         for row in found.to_dict("records"):
             print(json.dumps(row))
     else:
-        # The apostrophe keeps a spreadsheet from running a label as a formula.
-        found["label"] = found.label.str.replace(r"^([=+\-@\t\r])", r"'\1", regex=True)
+        found["label"] = found.label.map(_no_formula)
         found.to_csv(sys.stdout, index=False, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
 
 

@@ -76,7 +76,7 @@ def plot_compatibility(table: pd.DataFrame) -> go.Figure:
         textfont={"color": INK},
         xgap=3,
         ygap=3,
-        colorbar={"title": "Recall@1", "thickness": 12, "outlinewidth": 0},
+        colorbar={"thickness": 12, "outlinewidth": 0},
         hovertemplate="Queries by stage %{y}, gallery by stage %{x}: %{z:.1f}<extra></extra>",
     )
     frames = [

@@ -62,7 +62,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "test_crop": 1.0,
         "rank": 64,
         "lora_rank": 8,
-        "epochs": 3,
+        "epochs": 2,
         "batch_size": 32,
         "min_crop": 0.5,
         "prototypes": "means",
@@ -203,6 +203,7 @@ class Config:
             return self.method
         named = [name for name, choices in METHODS.items() if choices == self.choices]
         name = named[0] if named else "+".join(choice for choice in self.choices if choice not in ("none", "frozen"))
+        name += "++" * self.method.endswith("++")
         return f"joint+{name}" if self.method == "joint" else name
 
 

@@ -32,10 +32,10 @@ def attend(attention: Any, x: Tensor, prefix: Tensor | None, project: bool, rows
             keys, values = keys.unflatten(2, heads), values.unflatten(2, heads)
         k, v = torch.cat([keys, k], dim=1), torch.cat([values, v], dim=1)
     q, k, v = q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2)
-    if fused:
+    if fused and not (q.is_cpu and q.dtype == torch.bfloat16):  # there, the fused kernel is the slower by far
         mixed = F.scaled_dot_product_attention(q, k, v)
     else:
-        mixed = (q @ k.transpose(2, 3) * attention.scale).softmax(dim=3) @ v
+        mixed = (q * attention.scale @ k.transpose(2, 3)).softmax(dim=3) @ v
     mixed = attention.norm(mixed.transpose(1, 2).flatten(2))
     if getattr(attention, "gate", None) is not None:
         mixed = mixed * attention.gate(x[:, :rows]).sigmoid()
@@ -67,11 +67,12 @@ class Encoder(nn.Module):
     def __init__(self, vit: VisionTransformer, fast: bool = True) -> None:
         super().__init__()
         self.vit: Any = vit
+        record: Any = vit.pretrained_cfg
         self.width: int = vit.embed_dim
         self.depth = len(vit.blocks)
         self.fast, self.compiled = fast, False
         for name in ("mean", "std"):
-            self.register_buffer(name, torch.tensor(self.vit.pretrained_cfg[name]).view(3, 1, 1), persistent=False)
+            self.register_buffer(name, torch.tensor(record[name]).view(3, 1, 1), persistent=False)
 
     def tokens(self, pixels: Tensor) -> Tensor:
         """(images, 3, size, size) to (images, tokens, width)."""

@@ -1,0 +1,44 @@
+PYTHON ?= python3
+BIN := .venv/bin
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+
+NOTEBOOKS := $(patsubst notebooks/%.ipynb,%,$(wildcard notebooks/*.ipynb))
+
+.PHONY: demo lab test lint pytest notebooks fresh-notebook-folder
+
+# Train DPaRL on the generated demo set. Other settings: make demo ARGS="-p data photos/"
+demo: .venv/lab.installed
+	mkdir -p runs
+	$(BIN)/papermill notebooks/02_train_stages.ipynb runs/02_train_stages.ipynb --log-output --no-progress-bar $(ARGS)
+	@echo "The notebook with its figures is runs/02_train_stages.ipynb. Open it with: make lab"
+
+lab: .venv/lab.installed
+	$(BIN)/jupyter lab
+
+test: lint pytest notebooks
+
+lint: .venv/dev.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+pytest: .venv/dev.installed
+	$(BIN)/pytest
+
+# Each notebook runs at its small setting; nbval then runs that output again and compares.
+notebooks: $(NOTEBOOKS:%=notebook-%)
+
+notebook-%: export DPARL_CACHE := $(CURDIR)/build/cache
+notebook-%: .venv/dev.installed fresh-notebook-folder
+	$(BIN)/papermill notebooks/$*.ipynb build/notebooks/$*.ipynb -f tests/notebooks/$*.yaml --cwd build/notebooks --no-progress-bar
+	$(BIN)/pytest -q --nbval --nbval-sanitize-with tests/notebooks/sanitize.cfg build/notebooks/$*.ipynb
+
+fresh-notebook-folder:
+	rm -rf build/notebooks
+	mkdir -p build/notebooks
+
+.PRECIOUS: .venv/%.installed
+.venv/%.installed: pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	touch $@

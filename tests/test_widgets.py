@@ -81,8 +81,8 @@ def test_sliders_redraw_the_count_and_the_queue_and_train_nothing(tiny):
     wanted = tiny.replace(rank=32, queue_size=2, queue_order="filo")
     assert panel.config == wanted
     assert f"Learned parameters {dk.parameter_count(wanted):,} This run Not trained" in text_of(panel.figures)
-    learning, frozen = panel.queue_chart.figure.data
-    assert (learning.text, frozen.text) == (("1", "2", "3"), ("1", "1"))
+    assert re.search("It holds 2.* Learning 1 2 3 Frozen 1 1$", text_of(panel.queue_chart))
+    assert text_of(set_controls(panel, queue_order="fifo").queue_chart).endswith("Frozen 1 2")
     assert not Path(tiny.out).exists()
 
 
@@ -333,9 +333,11 @@ def test_the_worst_queries_and_the_most_confused_classes(muddled, quick_maps):
     assert [int(count) for *_, count in shown] == sorted(wrong.values(), reverse=True)[:8]
     assert all(wrong[name, other] == int(count) for name, other, count in shown)
 
+    worst = text_of(explorer.worst[0].children[0])
     explorer.worst[0].children[1].click()
-    places = [min(10, found.index(name)) for name, found in zip(test.label, ranked, strict=True)]
+    places = [found.index(name) for name, found in zip(test.label, ranked, strict=True)]
     assert explorer.tabs.selected_index == 0 and places[explorer.query.value] == max(places) > 0
+    assert worst == f"Match at {max(places) + 1} {test.label[explorer.query.value]}"
     settle(explorer)
 
 
@@ -372,7 +374,7 @@ def test_queries_search_only_the_gallery(tiny, tmp_path, quick_maps):
         ({"protocol": "closed"}, None, (0, 1, 2), "top-1 accuracy"),
         ({"holdout": 0}, None, (0, 1, 2), "held out no images"),
         ({"keep": "last"}, None, (0, 2), "kept their checkpoint"),
-        ({"method": "zero_shot"}, 20, (0, 1, 2), "a sample of 36 images"),
+        ({"method": "zero_shot"}, 20, (0, 1, 2), "a sample of the run's 36 images"),
     ],
 )
 def test_any_finished_run_can_be_explored(tiny, quick_maps, settings, limit, stages, caveat):

@@ -92,6 +92,7 @@ class Explorer(Board):
         self.worst = [widgets.VBox([widgets.HTML(), widgets.Button(description="Show")]) for _ in range(WORST)]
         for rank, card in enumerate(self.worst):
             card.layout.justify_content, card.children[1].layout.width = "space-between", "104px"
+            card.children[0].layout.margin = card.children[1].layout.margin = "2px 0"
             card.children[1].on_click(self._callback(partial(self._show_worst, rank)))
         pages = [
             widgets.VBox([row(self.query, self.previous, self.next, tight=True, margin="0 0 8px 0"), self.neighbours]),
@@ -102,18 +103,18 @@ class Explorer(Board):
         self.tabs = widgets.Tab(pages, titles=TABS)
         for control, trait in ((self.stage, "value"), (self.query, "value"), (self.tabs, "selected_index")):
             control.observe(self._callback(self._move), trait)
-        caveats = widgets.HTML(tag("span", text, "dk-muted") if (text := self._caveats()) else "")
+        caveats = widgets.HTML(tag("span", self._caveats(), "dk-muted"))
         self.children = [self.heading, row(self.stage, self.status), self.alert, self.figures, self.tabs, caveats]
 
     def _caveats(self) -> str:
-        run, notes = self.run, []
+        run, notes = self.run, ["Each card reads: before training → after the stage on the slider."]
         whole = (run.split.train if run.split.test.empty else run.split.test).path.nunique()
         if run.split.test.empty:
             notes.append("This run held out no images. Those it trained on flatter it.")
         elif run.config.protocol == "closed":
             notes.append("The classes are those of training. The run's own score is top-1 accuracy, not retrieval.")
         if len(self.images) < whole:
-            notes.append(f"These are a sample of {whole:,} images, so the scores differ from the run's own.")
+            notes.append(f"These are a sample of the run's {whole:,} images, so the scores differ from its own.")
         if len(run.saved_stages) < run.stages:
             notes.append("Only the stages that kept their checkpoint are on the slider.")
         return " ".join(notes)
@@ -203,14 +204,14 @@ class Explorer(Board):
 
     def _draw_mistakes(self, stage: Stage) -> None:
         worst = stage.worst()
-        tally = f"{len(worst):,} of {len(stage.queries):,} find another class first"
+        tally = f"{len(worst):,} of {len(stage.queries):,} find another class first; a match is one of their own"
         self.verdict.value = tag("span", "The worst queries", "dk-heading") + tag("span", tally, "dk-muted")
         for rank, card in enumerate(self.worst):
             card.layout.display = None if rank < len(worst) else "none"
             if rank < len(worst):
                 hit = worst.first_hit.iloc[rank]
                 place = "far down" if np.isnan(hit) else f"at {hit:.0f}"
-                card.children[0].value = self._photo(worst.index[rank], "✗ Hit", place, "dk-wrong")
+                card.children[0].value = self._photo(worst.index[rank], "Match", place, "dk-wrong")
         pairs = stage.confusions().head(CONFUSED).to_numpy()
         rows = ([name, other, f"{count} of {total}"] for name, other, count, total in pairs)
         heading = f'<div style="margin-top: 14px">{tag("span", "The most confused classes", "dk-heading")}</div>'

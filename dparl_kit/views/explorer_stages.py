@@ -11,8 +11,10 @@ from dparl_kit.metrics.retrieval import query_scores, summarise
 from dparl_kit.views.theme import TEMPLATE, plain, styled
 
 NEIGHBOURS = 7
-NAMED_CLASSES = 48  # on the map; colours and markers run out beyond that
-SYMBOLS = ("circle", "square", "diamond", "triangle-up", "cross", "x")
+DEPTH = 1000  # how far down a ranking a query's class is looked for
+NAMED_CLASSES = 96  # on the map; colours and markers run out beyond that
+SYMBOLS: tuple[str, ...] = ("circle", "square", "diamond", "triangle-up", "cross", "x")
+SYMBOLS += tuple(f"{symbol}-open" for symbol in SYMBOLS)
 
 
 class Stage:
@@ -28,7 +30,7 @@ class Stage:
         targets = np.flatnonzero(in_gallery) if in_gallery.any() else queries
         gallery, gallery_labels = embeddings[in_gallery], self.labels[in_gallery].tolist()
         sides = (gallery, gallery_labels) if in_gallery.any() else (None, None)
-        scores = query_scores(embeddings[queries], self.labels[queries].tolist(), *sides)
+        scores = query_scores(embeddings[queries], self.labels[queries].tolist(), *sides, ks=(1, DEPTH))
         similarities, positions = nearest(embeddings[queries], sides[0], NEIGHBOURS)
         self.summary = summarise(scores)
         scores = scores.set_axis(queries).assign(
@@ -88,4 +90,4 @@ def plot_map(places: dict[str, np.ndarray], labels: np.ndarray, title: str) -> g
     figure.update_xaxes(bare).update_yaxes(bare).update_annotations(font_size=13)
     figure.update_layout(legend={"font": {"size": 11}, "tracegroupgap": 0}, margin={"t": 104, "l": 40, "b": 36})
     about = "Near points are alike; long distances mean little. Double-click a class in the legend to see it alone."
-    return styled(figure, title, about, "t-SNE 1", "t-SNE 2")
+    return styled(figure.update_yaxes(title_text="t-SNE 2", col=1), title, about, "t-SNE 1")

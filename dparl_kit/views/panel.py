@@ -13,13 +13,14 @@ from dparl_kit.loop.training import train
 from dparl_kit.model.size import parameter_count
 from dparl_kit.views.panel_answers import RunFinder, papermill_command, quick_count
 from dparl_kit.views.panel_frame import Board, Chart, figures, row, tag
+from dparl_kit.views.panel_queue import queue_svg
 from dparl_kit.views.panel_results import Result, main_score, plot_results, results_table, uses_sliders
 from dparl_kit.views.plots import SCORES, plot_queue
 from dparl_kit.views.theme import label
 
 RANKS = (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024)
 ORDERS = [("FIFO: the oldest leaves", "fifo"), ("FILO: the newest leaves", "filo"), ("A random one leaves", "random")]
-HEIGHT = 360
+HEIGHT = 380
 
 _training = threading.Lock()  # of all panels, since two runs in one process would share torch's random numbers
 
@@ -99,8 +100,8 @@ class ControlPanel(Board):
             button.on_click(self._callback(action))
         self.bar = widgets.FloatProgress(max=1, layout={"width": "240px", "display": "none"})
         self.status, self.figures, self.table, self.command = (widgets.HTML() for _ in range(4))
-        self.queue_chart = Chart(HEIGHT, flex="2 1 340px", min_width="0")
-        self.results_chart = Chart(HEIGHT, flex="3 1 540px", min_width="0")
+        self.queue_chart = widgets.HTML(layout={"flex": "2 1 320px", "margin": "0"}).add_class("dk-chart")
+        self.results_chart = Chart(HEIGHT, flex="3 1 480px", min_width="0")
 
         buttons = row(self.train, self.stop, self.clear, tight=True, margin="0 0 0 92px")
         self.children = [
@@ -134,7 +135,7 @@ class ControlPanel(Board):
             self._draw_figures()
         hint = tag("span", "The same run from a terminal, in this folder", "dk-muted")
         self.command.value = hint + tag("div", papermill_command(config), "dk-command")
-        self.queue_chart.outputs = self.queue_chart.prepare(plot_queue(config, self._stage_count(config)))
+        self.queue_chart.value = queue_svg(plot_queue(config, self._stage_count(config)), HEIGHT)
         if not self._looking:
             self._looking = True
             self._in_background(self._look_up)

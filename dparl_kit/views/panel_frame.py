@@ -25,6 +25,9 @@ STYLE = f"""<style>
 .dk .widget-html-content {{ line-height: 1.45; min-width: 0; }}
 .dk .widget-html:has(> .widget-html-content:empty) {{ display: none; }}
 .dk .dk-row {{ flex-flow: row wrap; gap: 4px 20px; align-items: center; overflow: visible; }}
+.dk .widget-label {{ flex-shrink: 0; }}
+.dk .widget-readout {{ flex: 0 0 44px; min-width: 0; }}
+.dk .widget-dropdown > select {{ appearance: auto; background-image: none; padding: 0 4px; }}
 .dk .dk-tight {{ gap: 6px; }}
 .dk .jupyter-button {{ border-radius: 4px; }}
 .dk .jupyter-button.mod-primary {{ background: {SAME}; color: #fff; font-weight: 600; }}
@@ -140,7 +143,7 @@ class Chart(widgets.Output):
     """A plotly figure. A `FigureWidget` would store its own 5 MB copy of plotly.js in the notebook."""
 
     def __init__(self, height: int, **layout: str) -> None:
-        super().__init__(layout={"height": f"{height + 2}px", **layout})
+        super().__init__(layout={"height": f"{height + 2}px", "margin": "0", **layout})
         self.add_class("dk-chart")
         self.height = height
 

@@ -12,7 +12,7 @@ from dparl_kit.config import Config
 from dparl_kit.loop.run import Run
 from dparl_kit.model.registry import BUILT_IN
 from dparl_kit.views.panel_frame import table
-from dparl_kit.views.plots import SCORES
+from dparl_kit.views.plots import LEGEND_BELOW, SCORES
 from dparl_kit.views.theme import MUTED, PAPER, colour, label, marker, plain, styled
 
 # A method keeps its colour, so its runs differ in line and marker.
@@ -76,9 +76,8 @@ def plot_results(results: Collection[Result], config: Config) -> go.Figure:
         seen[name] += 1
         most = max(most, len({each for labels in result.run.record["classes"] for each in labels}))
         baseline = next(iter(rows[score][rows.stage == 0]), baseline)
-        shape = {"symbol": SHAPES[(turn - 1) % len(SHAPES)], "color": PAPER, "line": {"width": 1.5}}
-        shape = shape if turn else {"symbol": marker(name), "line": {}}
-        shape["line"]["color"] = colour(name)  # type: ignore[index]
+        hollow = {"symbol": SHAPES[(turn - 1) % len(SHAPES)], "color": PAPER}
+        shape = hollow | {"line": {"color": colour(name), "width": 1.5}} if turn else {"symbol": marker(name)}
         traces.append(
             {
                 "x": rows.classes.tolist(),
@@ -93,7 +92,7 @@ def plot_results(results: Collection[Result], config: Config) -> go.Figure:
     if baseline is not None:
         line = {"color": colour("zero_shot"), "dash": "dash", "width": 1.5}
         traces.append({"x": [0, most], "y": [baseline] * 2, "name": label("zero_shot"), "mode": "lines", "line": line})
-    layout: dict[str, Any] = {"showlegend": True, "legend": {"font": {"size": 11}, "itemwidth": 40}}
+    layout: dict[str, Any] = {"showlegend": True, "legend": LEGEND_BELOW | {"font": {"size": 11}, "itemwidth": 40}}
     if not any(trace["x"] for trace in traces):
         hint = "These runs have no scores" if results else "Press Train, or move to settings that have a run"
         layout["annotations"] = [{"text": hint, "showarrow": False, "font": {"color": MUTED}}]

@@ -29,7 +29,7 @@ def check_parameters(cells: Sequence[str] | None = None) -> None:
         is_text = name in PATHS or isinstance(getattr(defaults[name], "value", None), str)
         if is_text and isinstance(value, ast.Constant) and type(value.value) in (int, float):
             raise UserError(
-                f"{name} is text, but papermill read it as the number {value.value}. Pass it with -r, not -p."
+                f"{name} is text, but papermill read it as the number {value.value!r}. Pass it with -r, not -p."
             )
 
 

@@ -50,7 +50,7 @@ def bundle(figure: go.Figure, picture: bool = True) -> tuple[dict[str, Any], dic
         return data, {}
     kind = "jpeg" if figure.layout.images else "png"  # as PNG, photos would make a notebook several times larger
     try:
-        content = _render(figure, kind, scale=1.25 if kind == "jpeg" else 1.5)
+        content = _render(figure, kind, scale=1.25)
     except NoBrowser:
         return data, {}
     data[f"image/{kind}"] = base64.b64encode(content).decode()

@@ -72,7 +72,8 @@ class Bar:
         return f"  [{self.share:.0%}, {tqdm.format_interval(left)} left]"
 
     def draw(self, share: float, text: str) -> None:
-        bar = f'<progress value="{share:.3f}" style="width:18em;vertical-align:middle;accent-color:{colour("dparl")}"></progress>'
+        style = f"width:18em;vertical-align:middle;accent-color:{colour('dparl')}"
+        bar = f'<progress value="{share:.3f}" style="{style}"></progress>'
         self.slot.put({"text/html": f"{bar}&ensp;{html.escape(text)}", "text/plain": text})
 
     def print(self, line: str) -> None:

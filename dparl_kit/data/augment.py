@@ -20,7 +20,7 @@ def random_boxes(aspects: np.ndarray, min_crop: float, draws: np.ndarray) -> np.
     area = min_crop + (1 - min_crop) * draws[:, :TRIES]
     shape = NARROWEST * (WIDEST / NARROWEST) ** draws[:, TRIES : 2 * TRIES] / aspects[:, None]
     sizes = np.stack([np.sqrt(area * shape), np.sqrt(area / shape)], axis=2)
-    fits = (sizes <= 1).all(axis=2)
+    fits = sizes.max(axis=2) <= 1
     size = sizes[np.arange(len(sizes)), fits.argmax(axis=1)]
     boxes = np.hstack([(1 - size) * draws[:, -3:-1], size])
     boxes = np.where(fits.any(axis=1)[:, None], boxes, centre_boxes(aspects, 1.0, aspects.clip(NARROWEST, WIDEST)))

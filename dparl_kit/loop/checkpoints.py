@@ -52,6 +52,6 @@ def _opened(run: Run, stage: int) -> Iterator[Any]:
             yield file
     except SafetensorError as error:
         raise UserError(
-            f"The checkpoint {path} is damaged ({error}). Restore it from a copy, or delete it and the rows of "
-            f"metrics.csv from stage {stage} on to train again from there."
+            f"The checkpoint {path} is damaged ({error}). Restore it from a copy, or delete the checkpoints and the "
+            f"rows of metrics.csv from stage {stage} on to train again from there."
         ) from error

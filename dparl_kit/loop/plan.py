@@ -61,6 +61,11 @@ class Plan:
         earlier = self.parent.record["classes"] if self.parent else []
         return earlier + [labels.unique().tolist() for _, labels in self.train.groupby("stage").label]
 
+    @cached_property
+    def files(self) -> pd.Index:
+        """The training images, in an order that the stages do not change, so that all runs share their cache entry."""
+        return pd.Index(self.train.path.unique()).sort_values()
+
     @property
     def first_stages(self) -> int:
         """The stages of the run that this lineage began with."""
@@ -68,7 +73,7 @@ class Plan:
 
     @cached_property
     def fingerprint(self) -> str:
-        config = self.config
+        config = self.config.replace(whiten=self.config.whitens)
         # Only what departs from the paper's recipe, so that a release that adds a setting still finds earlier runs.
         departures = dataclasses.asdict(config).items() - dataclasses.asdict(Config()).items()
         settings = {name: value for name, value in departures if name not in LOGISTICS}
@@ -80,7 +85,7 @@ class Plan:
             "weights": weight_digests(config),
             "generator_weights": None,
             "data": [table.drop(columns="path").to_csv(lineterminator="\n") for table in (self.train, self.test)],
-            "code": describe(config.choices.prompts, bytecode=True),
+            "code": describe(config.choices.prompts) + describe(config.choices.prompts, bytecode=True),
             "parent": self.parent and self.parent.record["fingerprint"],
         }
         return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:12]

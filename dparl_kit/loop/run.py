@@ -45,9 +45,11 @@ class Run:
     def metrics(self) -> pd.DataFrame:
         """A row for each finished stage. Stage 0 is the pretrained backbone alone."""
         try:
-            return pd.read_csv(self.path / METRICS, float_precision="round_trip")
+            return pd.read_csv(self.path / METRICS)
         except FileNotFoundError:
             return pd.DataFrame({"stage": pd.Series(dtype="int64")})
+        except ValueError as error:
+            raise UserError(f"{self.path / METRICS} is damaged: {error}") from error
 
     @property
     def finished_stages(self) -> int:

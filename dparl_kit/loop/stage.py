@@ -79,7 +79,7 @@ def train_stage(
     if network.learns:
         before = {name: tensor.clone() for name, tensor in _carried(network)} if config.blend < 1 else {}
         hidden = None
-        if config.mask_old and memory is None:
+        if config.mask_old and memory is None and len(labels.unique()) > 1:  # a class alone has a loss of zero
             hidden = ~torch.isin(torch.arange(len(network.classes), device=network.device), labels)
         loss = _optimise(Trainer(network, team, teacher, hidden), images, memory, report)
         if before:

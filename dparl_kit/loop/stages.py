@@ -83,8 +83,8 @@ def _learn_stage(
     started, config, stage = time.perf_counter(), plan.config, network.stage + 1
     teacher = Teacher(network) if config.choices.retention == "distill" and stage > 1 else None
     network.start_stage(plan.classes[stage - 1])
-    rows = np.flatnonzero(plan.train.stage == stage)
-    labels = np.array([network.classes[label] for label in plan.train.label.iloc[rows]])
+    table = plan.train[plan.train.stage == stage]
+    rows, labels = plan.files.get_indexer(table.path), np.array([network.classes[label] for label in table.label])
     images = StageImages(pixels, rows, labels, network.device)
     loss = train_stage(network, images, reservoir.examples, teacher, team, report)
     if config.choices.retention == "replay":
@@ -96,7 +96,7 @@ def _learn_stage(
 def _prepare(plan: Plan, network: Network, team: Team, report: Reporter) -> tuple[Records, Records]:
     """Everything that can fail before training: disk space, each image, and the run's folder."""
     config, stages = plan.config, len(plan.classes)
-    train = training_pixels(plan.train.path.tolist(), config.image_size)
+    train = training_pixels(plan.files.tolist(), config.image_size)
     test = scoring_pixels(plan.test.path.tolist(), config.image_size, config.test_crop)
     missing = [records for records in (train, test) if not config.fast or records.missing_bytes()]
     for_cache = config.fast * sum(len(records) * records.dtype.itemsize for records in missing)

@@ -97,7 +97,8 @@ class Network(nn.Module):
         assert self.prompts is not None
         if not self.generators:
             return pixels.new_zeros(pixels.shape[0], self.width)
-        extras = self.prompts.stage_tokens() or [None] * len(self.generators)
+        extras: Any = self.prompts.stage_tokens()
+        extras = extras or [None] * len(self.generators)
         with self._autocast():
             vectors = [
                 generator(

@@ -71,7 +71,7 @@ class DualPrompt(PromptSource):
 
 
 class CodaPrompt(PromptSource):
-    """A sum of components, each weighted by the cosine between its key and the query as its attention vector sees it."""
+    """A sum of components, each weighted by the cosine of its key with the query as its attention vector sees it."""
 
     POOL = 100
 

@@ -1,6 +1,7 @@
 """Prompt sources by name, with a description of a user's own that changes whenever its code does."""
 
 import dis
+import functools
 import hashlib
 import inspect
 import sys
@@ -76,6 +77,10 @@ def _lines(value: Any, bytecode: bool, seen: set[int]) -> Iterator[str]:
             parts["bases"] = getattr(value, "__bases__", ())
     elif isinstance(value, staticmethod | classmethod | property):
         parts = {"wraps": value.fget if isinstance(value, property) else value.__func__}
+    elif isinstance(value, types.MethodType):
+        parts = {"function": value.__func__, "self": value.__self__}
+    elif isinstance(value, functools.partial):
+        parts = {"function": value.func, "arguments": [value.args, value.keywords]}
     elif isinstance(value, dict):
         parts = value
     elif isinstance(value, list | tuple):

@@ -24,7 +24,7 @@ def parameter_count(config: Config, stages: int | None = None) -> int:
         pretrained=False,
         prompts="dynamic",
         prompt_blocks=1,
-        tuning=config.choices.tuning,
+        tuning=config.choices.tuning,  # type: ignore[arg-type]
         generators=config.generator_names,
         **{
             name: getattr(config, name)

@@ -5,14 +5,17 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from pickle import UnpicklingError
+from zipfile import BadZipFile
 
 import timm
 import torch
 from safetensors import SafetensorError
-from timm.models.vision_transformer import Block, VisionTransformer
+from timm.models.vision_transformer import Block, VisionTransformer, checkpoint_filter_fn
 
 from dparl_kit.errors import UserError
 
+UNREADABLE = (OSError, RuntimeError, ValueError, KeyError, EOFError, BadZipFile, UnpicklingError, SafetensorError)
 _drawing = threading.RLock()  # torch has one generator for all threads, and the control panel trains in its own
 
 
@@ -42,14 +45,23 @@ def create_vit(name: str, image_size: int, weights: str | None = None, pretraine
                 num_classes=0,
                 img_size=image_size,
             )
+        if weights is not None and not source["custom_load"] and isinstance(vit, VisionTransformer):
+            _require_same_tensors(vit, weights)
     except TypeError as error:  # a network that has no `img_size`
         raise UserError(f"{name} is not one of timm's plain vision transformers.") from error
-    except (OSError, RuntimeError, ValueError, SafetensorError) as error:
+    except UNREADABLE as error:
         where = weights or "the Hugging Face hub; without a network, pass weights=<a local file>"
-        raise UserError(f"Cannot load the weights of {name} from {where}: {str(error)[:300]}") from error
+        raise UserError(f"Cannot load the weights of {name} from {where}: {str(error)[:300] or repr(error)}") from error
     if not isinstance(vit, VisionTransformer) or not all(type(block) is Block for block in vit.blocks):
         raise UserError(f"{name} is not one of timm's plain vision transformers, so it cannot take prefixes.")
     return vit.requires_grad_(False).eval()
+
+
+def _require_same_tensors(vit: VisionTransformer, file: str) -> None:
+    """When timm drops a classifier, it also lets missing and unknown tensors pass, and leaves random ones in place."""
+    names = {name for name in checkpoint_filter_fn(timm.models.load_state_dict(file), vit) if name[:5] != "head."}
+    if odd := sorted(names ^ vit.state_dict().keys()):
+        raise ValueError(f"{len(odd)} tensors are only in the file or only in the model, such as {', '.join(odd[:3])}")
 
 
 def _require_known(name: str, needs_tag: bool) -> None:

@@ -7,6 +7,9 @@ from PIL import Image
 
 import dparl_kit as dk
 
+pytest.register_assert_rewrite("outcomes")
+torch.set_num_threads(1)  # as in the processes that tests start: the number of threads changes the rounding
+
 TINY = {
     "backbone": "test_vit.r160_in1k",
     "pretrained": False,
@@ -58,3 +61,10 @@ def photos(tmp_path_factory):
 def tiny(photos, tmp_path):
     """Three stages of two classes, and six classes held out."""
     return dk.Config.from_preset("demo", **TINY, data=photos, stages=3, out=tmp_path / "runs")
+
+
+@pytest.fixture
+def own_cache(tmp_path, monkeypatch):
+    """An empty image cache, for a test that counts, damages or clears what is in it."""
+    monkeypatch.setenv("DPARL_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"

@@ -1,0 +1,111 @@
+"""Speed changes no result: the fast path, bfloat16, compiled blocks and accumulation against plain float32."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+from conftest import TINY
+from outcomes import assert_same_within_rounding, interrupt, train
+from torch.nn import functional as F
+
+import dparl_kit as dk
+from dparl_kit.data.cache import cache_size
+from dparl_kit.model.encoder import compiled_block
+from dparl_kit.model.network import Network
+
+SYSTEMS = {
+    "dparl": {},
+    "before": {"prefix_position": "before", "prompt_blocks": 6},  # prefixes reach the block that keeps only CLS
+    "coda+adapter": {"method": "coda", "tuning": "adapter"},
+    "dynamic+full": {"tuning": "full"},
+}
+
+
+def one_step(settings, fast, device="cpu", dtype=torch.float32, compiled=False):
+    """The embeddings of one batch, and the gradient of each weight that learns."""
+    network = Network(dk.Config(**TINY | settings, fast=fast), 2)
+    network.start_stage(["a", "b"])
+    network.start_stage(["c", "d"])
+    torch.manual_seed(0)
+    weights = {name: weight for name, weight in network.named_parameters() if weight.requires_grad}
+    for weight in weights.values():  # adapters start at zero, where half of their gradients vanish
+        weight.data += 0.02 * torch.randn_like(weight)
+    network.place(torch.device(device), dtype, compiled).train()
+    pixels = F.interpolate(torch.rand(8, 3, 4, 4), 32).to(device)
+    features, _ = network(pixels, torch.rand(8, 64).to(device))
+    network.head(features, torch.arange(8, device=device) % 4).mean().backward()
+    gradients = {name: weight.grad.cpu() for name, weight in weights.items()}
+    return {"embeddings": network.finish(features).detach().cpu(), **gradients}
+
+
+def assert_near(results, expected, tolerance):
+    for name, tensor in expected.items():
+        assert (results[name] - tensor).norm() < tolerance * tensor.norm(), name
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.bfloat16, 0.08)], ids=str)
+@pytest.mark.parametrize("system", SYSTEMS)
+def test_embeddings_and_gradients_equal_the_plain_paths(system, dtype, tolerance):
+    assert_near(one_step(SYSTEMS[system], True, dtype=dtype), one_step(SYSTEMS[system], False), tolerance)
+
+
+@pytest.mark.parametrize("method", ["dparl", "coda"])
+def test_a_plain_run_equals_a_fast_one_and_caches_no_pixels(tiny, method, own_cache):
+    plain = train(tiny, method=method, fast=False, precision="auto")
+    assert plain.record["precision"] == "float32"
+    assert cache_size() < 32 * 32 * 3
+    assert_same_within_rounding(train(tiny, method=method), plain)
+
+
+@pytest.mark.parametrize("settings", [{}, {"method": "l2p"}, {"tuning": "lora", "method": "er"}], ids=str)
+def test_accumulating_gives_the_same_run(tiny, tmp_path, settings):
+    whole = train(tiny, **settings, batch_size=10)  # the last batch has fewer images than there are parts
+    in_parts = train(tiny, **settings, batch_size=10, accumulate=3, out=tmp_path / "parts")
+    assert in_parts.path.name == whole.path.name
+    assert_same_within_rounding(in_parts, whole)
+
+
+@pytest.fixture
+def graphs(monkeypatch):
+    """Every graph that `torch.compile` makes. They run as traced, so no compiler is needed."""
+    made = []
+
+    def backend(graph, _inputs, **_options):
+        made.append(graph)
+        return graph.forward
+
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend))
+    compiled_block.cache_clear()
+    yield made
+    compiled_block.cache_clear()
+    torch.compiler.reset()
+
+
+def test_nothing_is_compiled_again_as_the_queue_the_prototypes_and_the_batch_change(tiny, tmp_path, graphs):
+    def count(report):
+        if report.metrics is not None:
+            counts.append(len(graphs))
+
+    config, counts = tiny.replace(stages=4), []  # batches of 8 and 4 images, and then of 6
+    compiled = dk.train(config.replace(compile=True), progress=count)
+    assert counts[1] > 0
+    assert counts[1:] == [counts[1]] * 4
+    assert_same_within_rounding(compiled, train(config, out=tmp_path / "eager"))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 0.01), (torch.bfloat16, 0.08)], ids=str)
+@pytest.mark.parametrize("system", SYSTEMS)
+def test_compiled_blocks_on_a_gpu_equal_the_plain_path_on_a_cpu(system, dtype, tolerance):
+    assert_near(one_step(SYSTEMS[system], True, "cuda", dtype, True), one_step(SYSTEMS[system], False), tolerance)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("method", ["dparl", "coda", "l2p", "dualprompt", "er", "lwf", "whitened"])
+def test_a_gpu_run_resumes_and_opens_on_a_cpu(tiny, method):
+    config = tiny.replace(method=method, device="cuda", precision="auto", compile=method == "dparl")
+    interrupt(config, 3)
+    run = train(config)
+    on_gpu, on_cpu = (dk.load(run, device=device).embed(run.split.test.path) for device in ("cuda", "cpu"))
+    assert np.median((on_gpu * on_cpu).sum(axis=1)) > 0.99  # a pool may choose another prompt for a few images

@@ -1,0 +1,145 @@
+"""A prompt source written in a notebook's cells is a method like any other."""
+
+import sys
+
+import numpy as np
+import pytest
+from IPython.core.interactiveshell import InteractiveShell
+from outcomes import assert_same_result, interrupt, learned, train
+from processes import Process
+from traitlets.config import Config
+
+import dparl_kit as dk
+from dparl_kit.model import registry
+
+CELLS = {
+    "imports": "import functools\nimport torch\nfrom torch import nn\nimport dparl_kit as dk",
+    "constants": "GAIN = 0.1\nSHIFTS = {'by': torch.zeros(1)}\nlimit = functools.partial(torch.clamp, max=5)",
+    "helpers": """
+def soften(x):
+    return x / 2
+
+def squash(x):
+    return torch.tanh(soften(x))
+
+class Bender:
+    def bend(self, x):
+        return x + 0
+
+bend = Bender().bend
+""",
+    "source": """
+@dk.register_prompts("mine")
+class Mine(dk.PromptSource):
+    LENGTH = 4
+
+    def __init__(self, config, width, query_widths):
+        super().__init__(config, width, query_widths)
+        self.layers = nn.Sequential(nn.Dropout(0.2), nn.Linear(self.query_width, 2 * self.LENGTH * width))
+        self.offsets = nn.ParameterList()
+
+    def start_stage(self, stage):
+        self.offsets.requires_grad_(False).append(nn.Parameter(torch.randn(self.width)))
+
+    def forward(self, query):
+        # two blocks
+        prefixes = self.layers(query).view(len(query), 2, self.LENGTH, self.width) + sum(self.offsets)
+        return GAIN * limit(bend(squash(prefixes))) + SHIFTS["by"]
+""",
+}
+
+
+def open_notebook():
+    shell = InteractiveShell(config=Config({"HistoryManager": {"enabled": False}}))
+    for cell in CELLS.values():
+        shell.run_cell(cell).raise_error()
+    return shell
+
+
+@pytest.fixture
+def notebook(monkeypatch, tmp_path):
+    monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
+    monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])  # the shell puts its own there
+    monkeypatch.setattr(registry, "_registered", {})
+    return open_notebook()
+
+
+@pytest.fixture
+def mine(tiny):
+    return tiny.replace(prompts="mine", tuning="frozen")
+
+
+def edit(notebook, cell, old, new):
+    assert old in CELLS[cell]
+    notebook.run_cell(CELLS[cell].replace(old, new)).raise_error()
+
+
+def test_it_trains_resumes_and_is_compared_like_a_built_in_one(notebook, mine, tmp_path):
+    interrupt(mine, 3)
+    table = dk.sweep(mine, progress=False, prompts=["mine", "static"])
+    assert table.name.tolist() == ["mine", "static"]
+    run = dk.Run(table.path[0])
+    assert_same_result(run, train(mine, out=tmp_path / "unbroken"))
+    assert not learned(run, 1)["prompts.layers.1.weight"].equal(learned(run, 2)["prompts.layers.1.weight"])
+    assert run.summary["parameters"] == 65 * 512 + 3 * 64
+
+
+def after_a_restart(config, images, run_the_cells):
+    if run_the_cells:
+        open_notebook()
+    return dk.load(dk.runs(config.out).path[0]).embed(images), dk.find_run(config)
+
+
+def test_a_new_process_finds_and_loads_the_run_once_the_cells_have_run(notebook, mine):
+    run = train(mine)
+    images = run.split.test.path.tolist()
+    expected = dk.load(run).embed(images)
+    embeddings, found = Process(after_a_restart, mine, images, True).result()
+    assert found.path == run.path
+    assert np.array_equal(embeddings, expected)
+    with pytest.raises(ChildProcessError, match="must be registered first"):
+        Process(after_a_restart, mine, images, False).result()
+
+
+@pytest.mark.parametrize(
+    ("cell", "old", "new"),
+    [
+        ("source", "+ sum", "- sum"),
+        ("source", "Dropout(0.2)", "Dropout(0.3)"),
+        ("source", "LENGTH = 4", "LENGTH = 6"),
+        ("helpers", "torch.tanh", "torch.sin"),
+        ("helpers", "x / 2", "x / 3"),
+        ("helpers", "x + 0", "x + 1"),
+        ("constants", "GAIN = 0.1", "GAIN = 0.2"),
+        ("constants", "zeros", "ones"),
+        ("constants", "max=5", "max=0"),
+    ],
+)
+def test_an_edit_never_returns_a_stale_run(notebook, mine, cell, old, new):
+    config = mine.replace(stages=1, shots=1)
+    run = train(config)
+    edit(notebook, cell, old, new)
+    assert dk.find_run(config) is None
+    with pytest.raises(dk.UserError, match="'mine' has changed since"):
+        dk.load(run)
+    edit(notebook, cell, old, old)
+    assert dk.find_run(config).path == run.path
+
+
+def test_after_editing_a_comment_the_run_that_train_returns_still_loads(notebook, mine):
+    train(mine, stages=1)
+    edit(notebook, "source", "# two blocks", "# for the first two blocks")
+    assert dk.load(train(mine, stages=1)).stage == 1
+
+
+def test_prefixes_of_a_wrong_shape_are_explained(notebook, mine):
+    edit(notebook, "source", "LENGTH = 4", "LENGTH = 3")
+    with pytest.raises(dk.UserError, match=r"an even length, 64\); this one gave 2 blocks of shape \(8, 3, 64\)"):
+        train(mine)
+
+
+def test_a_built_in_name_and_a_plain_class_are_refused():
+    with pytest.raises(dk.UserError, match="other than none, dynamic"):
+        dk.register_prompts("coda")
+    with pytest.raises(dk.UserError, match=r"subclass of dk\.PromptSource"):
+        dk.register_prompts("mine")(dict)

@@ -1,0 +1,132 @@
+"""Kills, full disks, damaged checkpoints and rival processes lose nothing that was finished."""
+
+import errno
+import os
+import random
+import shutil
+import signal
+import sys
+from functools import partial
+from pathlib import Path
+
+import pytest
+from conftest import write_classes
+from outcomes import assert_same_result, contents, interrupt, train, write_manifest
+from processes import Process
+
+import dparl_kit as dk
+
+
+def work_until(work, folder, last_moment):
+    """Work in `folder`, and die by SIGKILL at that moment; or return how many moments there were.
+
+    A moment is just before a file in the run or the cache is opened, renamed or removed. A kill at any other time
+    leaves the same files as a kill at the next such moment, but for how much of a scratch file was written.
+    """
+    moments = 0
+
+    def count(event, arguments):
+        nonlocal moments
+        if event in ("open", "os.rename", "os.remove") and str(arguments[0]).startswith(str(folder)):
+            moments += 1
+            if moments == last_moment:
+                os.kill(os.getpid(), signal.SIGKILL)
+
+    sys.addaudithook(count)
+    work(out=folder / "runs")
+    return moments
+
+
+@pytest.mark.parametrize("command", ["train", "learn"])
+def test_killed_at_twenty_random_moments_it_carries_on_to_the_same_result(command, tiny, tmp_path, monkeypatch):
+    photos = write_classes(tmp_path / "photos", range(8), images=3)
+    manifest = write_manifest(tmp_path / "early.csv", photos, [[0, 1], [2, 3]], [6, 7])
+    config = tiny.replace(data=manifest, stages=None, retention="replay", whiten=True, keep="last")
+    if command == "train":
+        work = partial(train, config)
+    else:
+        work = partial(
+            dk.learn, train(config).path, write_manifest(tmp_path / "new.csv", photos, [[4, 5]]), None, False
+        )
+
+    def attempt(moment):
+        folder = tmp_path / f"moment {moment}"
+        monkeypatch.setenv("DPARL_CACHE", str(folder / "cache"))
+        return Process(work_until, work, folder, moment).result(), folder / "runs"
+
+    moments, out = attempt(None)
+    unbroken = work(out=out)
+    for moment in random.Random(0).sample(range(1, moments + 1), 20):
+        ending, out = attempt(moment)
+        assert ending == -signal.SIGKILL
+        last = {path: path.stat().st_mtime_ns for path in out.glob(f"*/{unbroken.checkpoint(unbroken.stages).name}")}
+        run = work(out=out)
+        assert_same_result(run, unbroken)
+        assert contents(run.path).keys() == contents(unbroken.path).keys()
+        assert all(path.stat().st_mtime_ns == written for path, written in last.items())
+
+
+def test_resuming_trains_no_finished_stage_again(tiny):
+    before, reports = contents(interrupt(tiny, 3).path), []
+    after = contents(dk.train(tiny, progress=reports.append).path)
+    assert {name for name in after if after[name] != before.get(name)} == {"metrics.csv", "stage_003.safetensors"}
+    assert any(report.message and "after stage 2" in report.message for report in reports)
+
+
+@pytest.mark.parametrize("file", ["stage_002", "metrics.csv"])
+def test_a_disk_that_fills_up_is_a_clear_error_and_keeps_the_finished_stages(tiny, tmp_path, monkeypatch, file):
+    def full(descriptor):
+        if any(run.path.glob(f".{file}*")):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    run = interrupt(tiny, 2)
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", full)
+        with pytest.raises(dk.UserError, match=f"Cannot write .*{file}.*No space left"):
+            train(tiny)
+    assert run.finished_stages == 1
+    assert not list(run.path.glob(".*"))
+    assert_same_result(train(tiny), train(tiny, out=tmp_path / "unbroken"))
+
+
+def test_a_disk_that_is_too_small_is_refused_before_training(tiny, monkeypatch, own_cache):
+    usage = shutil.disk_usage(Path.cwd())
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: usage._replace(free=100_000))
+    with pytest.raises(dk.UserError, match=r"Not enough disk space.*DPARL_CACHE"):
+        train(tiny)
+    with pytest.raises(dk.UserError, match=r"Not enough disk space.*keep=last"):
+        train(tiny, fast=False)
+    assert dk.runs(tiny.out).empty
+
+
+@pytest.mark.parametrize("kept", [0, 0.02, 0.99])
+def test_a_cut_off_checkpoint_is_an_error_and_never_a_fresh_start(tiny, kept):
+    run = interrupt(tiny, 3)
+    os.truncate(run.checkpoint(2), int(kept * run.checkpoint(2).stat().st_size))
+    before = contents(run.path)
+    for use in (partial(train, tiny), partial(dk.load, run)):
+        with pytest.raises(dk.UserError, match=r"stage_002\.safetensors is damaged"):
+            use()
+    assert contents(run.path) == before
+    assert dk.load(run, 1).stage == 1
+
+
+def test_a_lost_checkpoint_is_an_error_until_its_rows_are_deleted_too(tiny, tmp_path):
+    run = train(tiny)
+    run.checkpoint(3).unlink()
+    with pytest.raises(dk.UserError, match=r"stage_003\.safetensors is missing"):
+        train(tiny)
+    run.metrics[:3].to_csv(run.path / "metrics.csv", index=False)
+    assert_same_result(train(tiny), train(tiny, out=tmp_path / "unbroken"))
+
+
+def test_of_two_processes_one_trains_and_the_other_says_so(tiny):
+    def start_a_rival(report):
+        if report.message and report.message.startswith("Stage 1"):
+            with pytest.raises(ChildProcessError, match="RunBusyError: Another process is training") as refusal:
+                Process(train, tiny).result()
+            refusals.append(refusal)
+
+    refusals = []
+    assert dk.train(tiny, progress=start_a_rival).finished
+    assert len(refusals) == 1

@@ -185,7 +185,8 @@ def test_another_model_is_refused_until_the_gallery_is_embedded_with_it(gallery,
     assert contents(dk.Gallery.load(tmp_path / "shop", other)) == contents(dk.Gallery.build(other, photos))
 
 
-def test_the_threshold_is_the_best_cut_between_stocked_products_and_strangers(gallery, model):
+def test_the_threshold_is_the_best_cut_between_stocked_products_and_strangers(gallery, model, tmp_path):
+    gallery.add(write_classes(tmp_path, range(12), images=20, seed=1)).calibrate()  # more photos than the run has
     test, images = model.run.split.test, gallery.images
     similarities = model.embed(test.path) @ gallery.vectors.T
     stocked, strangers = [], []
@@ -197,6 +198,7 @@ def test_the_threshold_is_the_best_cut_between_stocked_products_and_strangers(ga
         return sum(value >= cut for value in stocked) + sum(value < cut for value in strangers)
 
     assert right(gallery.threshold) == max(map(right, stocked + strangers))
+    assert f"passes {np.mean(np.array(stocked) >= gallery.threshold):.0%}" in gallery.threshold_note
     assert best_cut(np.array([0.8, 0.9]), np.array([0.1, 0.4])) == pytest.approx(0.6)
 
 

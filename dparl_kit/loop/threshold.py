@@ -9,8 +9,12 @@ import torch
 from dparl_kit.errors import UserError
 from dparl_kit.loop.embedder import Model
 from dparl_kit.loop.held_out import held_out_sample
+from dparl_kit.loop.run import Run
 
-QUERIES, PER_CLASS, RIVALS = 512, 8, 8192  # these bound the work, whatever the gallery's size
+# These bound the work, whatever the gallery's size.
+QUERIES, PER_CLASS = 512, 8
+GALLERY_IMAGES, GALLERY_PER_CLASS = 8192, 64
+ITSELF = 0.9995  # a match this close is the query, under whatever path
 
 
 def suggest_threshold(
@@ -22,20 +26,13 @@ def suggest_threshold(
     stranger, with its best match in any other class.
     """
     sample = held_out_sample(model.run, test, QUERIES, PER_CLASS)
-    # A stranger's best match rises with the catalogue, so the gallery joins in. But only a label that the run knows is
-    # sure to be another product: an image without one may be the query itself.
-    known = set(sample.label).union(model.run.record["held_out"], *model.run.record["classes"])
-    rivals = np.random.default_rng(0).permutation(np.flatnonzero(labels.isin(known)))[:RIVALS]
-    classes = torch.tensor(pd.factorize(pd.concat([sample.label, labels.iloc[rivals]]))[0])
-    own, others = classes.split([len(sample), len(rivals)])
-
+    rows = _gallery_sample(labels, set(sample.label), model.run)
+    classes = torch.tensor(pd.factorize(pd.concat([sample.label, labels.iloc[rows]]))[0])
     queries = torch.from_numpy(model.embed(sample.path))
-    among = (queries @ queries.T).fill_diagonal_(-1)
-    stocked = among.masked_fill(own[:, None] != own, -1).amax(1)
-    strangers = among.masked_fill(own[:, None] == own, -1).amax(1)
-    if len(rivals):
-        against = queries @ torch.from_numpy(vectors[rivals]).T
-        strangers = strangers.maximum(against.masked_fill_(own[:, None] == others, -1).amax(1))
+    similarities = queries @ torch.cat([queries, torch.from_numpy(vectors[rows])]).T
+    same = classes[: len(sample), None] == classes
+    stocked = similarities.masked_fill(~same | (similarities > ITSELF), -1).amax(1)
+    strangers = similarities.masked_fill_(same, -1).amax(1)
 
     threshold = best_cut(stocked.numpy(), strangers.numpy())
     passed, stopped = (stocked >= threshold).double().mean(), (strangers < threshold).double().mean()
@@ -45,6 +42,16 @@ def suggest_threshold(
         f"On the {len(sample):,} images of {sample.label.nunique():,} held-out classes that chose it, a threshold of "
         f"{threshold:.3f} passes {passed:.0%} of the photos of a stocked product and stops {stopped:.0%} of the others."
     )
+
+
+def _gallery_sample(labels: pd.Series, held_out: set[str], run: Run) -> np.ndarray:
+    """Gallery rows to match against, since a best match rises with the number of photos. Held-out classes go first."""
+    # Only a label that the run knows tells which product an image shows. One without may be a copy of the query.
+    known = held_out.union(run.record["held_out"], *run.record["classes"])
+    chosen = labels.reset_index(drop=True)[labels.isin(known).to_numpy()].sample(frac=1, random_state=0)
+    # Where a query's own class has only the sample's few photos, no other class may bring more.
+    chosen = chosen.groupby(chosen).head(GALLERY_PER_CLASS if chosen.isin(held_out).any() else PER_CLASS)
+    return chosen.index[np.argsort(~chosen.isin(held_out).to_numpy(), kind="stable")].to_numpy()[:GALLERY_IMAGES]
 
 
 def best_cut(high: np.ndarray, low: np.ndarray) -> float:

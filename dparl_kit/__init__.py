@@ -63,6 +63,10 @@ _HOMES = {
     "plot_stages": "views.study_plots",
     "save_table": "views.tables",
     "save_all": "views.files",
+    "bench": "loop.bench",
+    "speed_table": "views.speed",
+    "describe_speed": "views.speed",
+    "plot_speed": "views.speed_plot",
 }
 __all__ = ["METHODS", "PRESETS", "Config", "UserError", *_HOMES]
 

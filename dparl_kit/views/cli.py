@@ -50,7 +50,22 @@ def cache(action: str = "size") -> None:
     print(f"{as_size(cache.cache_size())} of images in {cache_root()}")
 
 
-COMMANDS: list[Callable[..., None]] = [train, learn, gallery, search, export, cache]
+def bench(format: str = "markdown", **settings: Any) -> None:
+    """Time the tuned path against the plain float32 one, and print the table. It downloads nothing.
+
+    dparl bench [size=small,large] [only=PART,...] [method=NAME,...] [format=csv] [preset=NAME] [SETTING=VALUE ...]
+
+    Parts: training, embedding, loading, scoring, histograms, search, stages, startup.
+    The default is preset=paper size=large on a GPU, and preset=demo size=small on a CPU.
+    seconds=N times each case for so long; minutes=7 starts no case after so long.
+    out=FOLDER saves the result and reuses it; again=true measures anew.
+    """
+    require_one_of("format", format, ("markdown", "csv"))
+    table = dk.speed_table(dk.bench(**settings))
+    print(table.to_csv() if format == "csv" else table.to_markdown(), end="")
+
+
+COMMANDS: list[Callable[..., None]] = [train, learn, gallery, search, export, cache, bench]
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

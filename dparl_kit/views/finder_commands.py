@@ -46,6 +46,8 @@ def gallery(action: str, file: str, *words: str, device: str = "auto", **setting
         require_one_of(f"setting for {action}", name, (*valid, "device"))
         settings[name] = _convert(name, value, KINDS.get(name, str))
     path, model, label = as_path(file), settings.pop("model", None), settings.pop("label", None)
+    if action != "build" and not path.exists():
+        raise UserError(f"{path} does not exist. `dparl gallery build` makes a gallery.")
     if action == "show":
         _print_gallery(dk.Gallery.load(path, model, device=device), path)
         return

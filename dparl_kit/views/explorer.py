@@ -3,7 +3,7 @@
 import base64
 import io
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,8 +12,7 @@ import ipywidgets as widgets
 import numpy as np
 from PIL import Image
 
-from dparl_kit.data.cache import UnreadableImages
-from dparl_kit.data.images import scoring_view
+from dparl_kit.data.cache import UnreadableImages, scoring_pixels
 from dparl_kit.errors import UserError, listing
 from dparl_kit.loop.run import Run
 from dparl_kit.loop.separation import LIMIT, embed_classes, sample_images
@@ -69,7 +68,7 @@ class Explorer(Board):
             "Explorer: run this notebook in JupyterLab to step through the stages and see each query's neighbours,\n"
             "the distance histograms, the worst queries, the most confused classes and a map of the classes.",
         )
-        self._thumbnails: dict[int, str] = {}
+        self._thumbnails = scoring_pixels(self.images.path.tolist(), THUMBNAIL, 1.0)
         self._histograms: dict[int, Any] = {}  # by stage, as a chart's outputs
         self._maps: dict[int, Any] = {}
         self._build(stages)
@@ -120,7 +119,7 @@ class Explorer(Board):
         return " ".join(notes)
 
     def _prepare(self, stages: list[int]) -> None:
-        """All that is slow, ahead of the slider. The maps are the slowest, so they come last."""
+        """All that is slow, ahead of the slider: for the first and the last stage, and then for the others."""
         order, places = sorted(stages, key=lambda number: number not in self._stages), {}
 
         def embed(number: int) -> None:
@@ -135,7 +134,10 @@ class Explorer(Board):
             figure = plot_map(panels, self._stages[0].labels, f"A map of the {self._subject}")
             self._maps[number] = self.map_chart.prepare(figure)
 
+        jobs: list[tuple[Callable[[int], object], int]]
         jobs = [(job, number) for part in (order[:2], order[2:]) for job in (embed, chart) for number in part]
+        # Until the thumbnails are in the cache, each is decoded when it is shown, which is slow for large photos.
+        jobs.insert(2, (lambda number: self._thumbnails.prepare(self.run.config.fast), 0))
         try:
             for done, (job, number) in enumerate(jobs):
                 if self._ending.is_set():
@@ -218,11 +220,10 @@ class Explorer(Board):
         self.confused.value = heading + table(["Class", "Taken for", "Queries"], rows, words=2) if len(pairs) else ""
 
     def _photo(self, image: int, mark: str, detail: str = "", style: str = "") -> str:
-        if image not in self._thumbnails:
-            file = io.BytesIO()
-            Image.fromarray(scoring_view(self.images.path[image], THUMBNAIL, 1)).save(file, "jpeg", quality=80)
-            self._thumbnails[image] = base64.b64encode(file.getvalue()).decode()
+        file = io.BytesIO()
+        Image.fromarray(self._thumbnails[np.array([image])]["pixels"][0]).save(file, "jpeg", quality=85)
+        picture = base64.b64encode(file.getvalue()).decode()
         return (
-            f'<div class="dk-photo {style}"><img alt="" src="data:image/jpeg;base64,{self._thumbnails[image]}">'
+            f'<div class="dk-photo {style}"><img alt="" src="data:image/jpeg;base64,{picture}">'
             f"<b>{mark}{tag('span', detail)}</b>{tag('span', self.images.label[image])}</div>"
         )

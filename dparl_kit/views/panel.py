@@ -126,19 +126,19 @@ class ControlPanel(Board):
         self.alert.value = self.command.value = ""
         self._asked = self._result = self._count = None
         try:
-            config = self._asked = self.config
+            config = self.config
             for control in (self.rank, self.queue_size, self.queue_order):
                 control.disabled = not uses_sliders(config)
             self.stages.disabled = config.method == "joint"
-            self._count = quick_count(config, self._stage_count(config))
+            self._asked, self._count = config, quick_count(config, self._stage_count(config))
         finally:
             self._draw_figures()
-        hint = tag("span", "The same run from a terminal, in this folder", "dk-muted")
-        self.command.value = hint + tag("div", papermill_command(config), "dk-command")
-        self.queue_chart.value = queue_svg(plot_queue(config, self._stage_count(config)), HEIGHT)
         if not self._looking:
             self._looking = True
             self._in_background(self._look_up)
+        hint = tag("span", "The same run from a terminal, in this folder", "dk-muted")
+        self.command.value = hint + tag("div", papermill_command(config), "dk-command")
+        self.queue_chart.value = queue_svg(plot_queue(config, self._stage_count(config)), HEIGHT)
 
     def _look_up(self) -> None:
         """Answer the latest question. One that a slider has since moved on from gets no answer."""
@@ -148,9 +148,9 @@ class ControlPanel(Board):
                 if config is None or self._ending.is_set():
                     self._looking = False
                     return
-            result = failure = None
+            run = failure = None
             try:
-                result = self._find(config)
+                run = self._finder.find(config)
                 if count is None:
                     count = parameter_count(config, self._stage_count(config))
             except Exception as error:  # shown below, if it still applies
@@ -158,17 +158,14 @@ class ControlPanel(Board):
             with self._drawing, self._showing_errors():
                 if config is self._asked:
                     self._asked, self._count = None, count
-                    self._take(config, result)
+                    self._take(config, run)
                     if failure is not None:
                         self._show_error(failure)
 
-    def _find(self, config: Config) -> Result | None:
-        run = self._finder.find(config)
-        return run and Result.of(run)
-
-    def _take(self, config: Config, result: Result | None) -> None:
-        """Put a result on the pile, and in the cards if the controls stand at its settings."""
+    def _take(self, config: Config, run: Run | None) -> None:
+        """Put a run's result on the pile, and in the cards if the controls stand at its settings."""
         with self._drawing:
+            result = None if run is None else Result.of(run)  # read in turn, so that no older state lands last
             names = [each.name for each in self._pile.values()]
             if self._edition != self._finder.edition:
                 self._pile, self._edition, self._result = {}, self._finder.edition, None
@@ -229,7 +226,7 @@ class ControlPanel(Board):
     def _train(self, config: Config) -> None:
         def watch(report: Progress) -> None:
             if report.metrics is not None:
-                self._take(config, self._find(config))
+                self._take(config, self._finder.find(config))
             if self._stop.is_set() or self._ending.is_set():
                 raise Stopped
             share = round(report.done / max(report.total, 1), 2)

@@ -93,8 +93,8 @@ def cases(config: Config, methods: list[str], size: str, on_gpu: bool, photos: l
 
     run = chosen[0]
     single = (run.method == "joint") * "joint training has one stage"
-    job = partial(images.overhead, run, photos, sizes.stages)
-    yield Case("stages", f"{run.name}, {sizes.stages} stages", "% outside steps and embedding", job, skipped=single)
+    whole = partial(images.overhead, run, photos, sizes.stages)
+    yield Case("stages", f"{run.name}, {sizes.stages} stages", "% outside steps and embedding", whole, skipped=single)
     yield Case("startup", "import dparl_kit", "s", partial(_startup, ["-c", "import dparl_kit"]))
     yield Case("startup", "dparl --help", "s", partial(_startup, ["-m", "dparl_kit", "--help"]))
 

@@ -83,10 +83,10 @@ def overhead(config: Config, photos: list[Path], stages: int, clock: Clock) -> f
     inside = 0.0
 
     def timed(function: Callable[..., Any]) -> Callable[..., Any]:
-        def call(*arguments: Any) -> Any:
+        def call(*arguments: Any, **named: Any) -> Any:
             nonlocal inside
             began = clock.now()
-            result = function(*arguments)
+            result = function(*arguments, **named)
             inside += clock.now() - began
             return result
 

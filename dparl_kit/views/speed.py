@@ -37,6 +37,7 @@ def describe_speed(results: pd.DataFrame) -> str:
         lines.append(f"{str(part).capitalize()}, against {against}: {span}.")
     for row in results[results.speedup.isna()].itertuples():
         found = f"{figure(row.tuned)} {row.unit}" if not row.against and pd.notna(row.tuned) else row.note
+        found = found.replace(" %", "%")
         lines.append(f"{row.part.capitalize()}, {row.case}: {found}.")
     return "\n".join(lines)
 

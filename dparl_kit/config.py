@@ -61,7 +61,10 @@ PRESETS: dict[str, dict[str, Any]] = {
         "image_size": 80,
         "test_crop": 1.0,
         "rank": 64,
-        "lora_rank": 8,
+        "lora_rank": 16,
+        "lora_layers": "all",
+        "scale": 16.0,
+        "margin": 0.1,
         "epochs": 2,
         "batch_size": 32,
         "min_crop": 0.5,
@@ -115,7 +118,6 @@ class Config:
     rank: int = within(256, 1)
     queue_size: int = within(5, 0)
     queue_order: Literal["fifo", "filo", "random"] = "fifo"
-    token_blocks: int | None = within(None, 1)
     prompt_length: int = within(8, 2)
     prompt_blocks: int = within(5, 1)
     prefix_position: Literal["after", "before"] = "after"
@@ -169,7 +171,7 @@ class Config:
 
     def __post_init__(self) -> None:
         for setting in dataclasses.fields(self):
-            value = _convert(setting.name, getattr(self, setting.name), setting.type)
+            value = convert(setting.name, getattr(self, setting.name), setting.type)
             if value is not None and setting.metadata:
                 _require_range(setting.name, value, *setting.metadata["range"])
             object.__setattr__(self, setting.name, value)
@@ -220,7 +222,7 @@ def require_settings(names: Iterable[str]) -> None:
         require_one_of("setting", name, (setting.name for setting in dataclasses.fields(Config)))
 
 
-def _convert(name: str, value: Any, kind: Any) -> Any:
+def convert(name: str, value: Any, kind: Any) -> Any:
     """Give a value its field's type. The command line and papermill hand over text, and grids hand over NumPy."""
     if typing.get_origin(kind) in (types.UnionType, typing.Union):
         if value is None or (isinstance(value, str) and value in ("None", "null")):

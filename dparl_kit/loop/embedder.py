@@ -36,7 +36,7 @@ class Model:
 
     def embed(self, images: Any) -> np.ndarray:
         """Float32 unit rows, in the order given. An image is a path, the bytes of a file, or a Pillow image."""
-        images = _as_list(images)
+        images = as_images(images)
         embeddings, start = np.empty((len(images), self.dimension), np.float32), 0
         for batch in self.batches(images):
             embeddings[start : start + len(batch)] = batch
@@ -45,7 +45,7 @@ class Model:
 
     def batches(self, images: Any) -> Iterator[np.ndarray]:
         """The same rows, a batch at a time. No image is cached, and the unreadable ones are all named in one error."""
-        records = scoring_pixels(_as_list(images), self.config.image_size, self.config.test_crop)
+        records = scoring_pixels(as_images(images), self.config.image_size, self.config.test_crop)
         for chunk in prefetched(records.chunks(embedding_batch(self.network))):
             with torch.no_grad(), explaining_memory("Load the model with accumulate=4, or with device='cpu'."):
                 embeddings = self.network.embed(as_floats(to_device(chunk["pixels"], self.network.device))).cpu()
@@ -60,7 +60,7 @@ class Model:
         shape = [config.backbone, config.pretrained, config.image_size, config.test_crop, self.run.record["weights"]]
         state = self.network.learned_state() if self.stage else {}
         if state:
-            shape += [config.choices.prompts, config.generator_names, config.prefix_position, config.token_blocks]
+            shape += [config.choices.prompts, config.generator_names, config.prefix_position]
         digest = hashlib.sha256(json.dumps([shape, self.run.record["prompt_code"]]).encode())
         for name in sorted(state):
             digest.update(state[name].cpu().numpy().tobytes())
@@ -116,6 +116,6 @@ def require_same_model(run: Run, config: Config) -> None:
         )
 
 
-def _as_list(images: Any) -> list[Any]:
+def as_images(images: Any) -> list[Any]:
     several = isinstance(images, Iterable) and not isinstance(images, str | bytes | memoryview)
     return list(images) if several and not hasattr(images, "read") else [images]

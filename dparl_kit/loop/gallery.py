@@ -13,7 +13,7 @@ import torch
 from dparl_kit import __version__
 from dparl_kit.data.cache import UnreadableImages
 from dparl_kit.errors import UserError, listing
-from dparl_kit.loop.embedder import Model, _as_list
+from dparl_kit.loop.embedder import Model, as_images
 from dparl_kit.loop.gallery_file import as_path, read_gallery, write_gallery
 from dparl_kit.loop.index import RECALL_K, Cells, Index, import_faiss
 from dparl_kit.loop.progress import Reporter, Watcher
@@ -101,7 +101,7 @@ class Gallery:
             raise UserError(f"k must be a whole number of 1 or more, not {k!r}.")
         if not len(self):
             raise UserError("The gallery is empty. Add images before searching.")
-        images = _as_list(images)
+        images = as_images(images)
         if not images:
             raise UserError("There is no photo to search with.")
         similarities, rows = self._index.search(self.model.embed(images), int(k))
@@ -230,7 +230,7 @@ class Gallery:
 
     def _labelled(self, new: pd.DataFrame, labels: str | Iterable[str] | None) -> pd.DataFrame:
         if labels is not None:
-            given = [str(label) for label in _as_list(labels)]
+            given = [str(label) for label in as_images(labels)]
             if len(given) not in (1, len(new)):
                 raise UserError(f"There are {len(given):,} labels for {len(new):,} images. Give one, or one for each.")
             return new.assign(label=pd.Series(given if len(given) == len(new) else given * len(new), dtype=str))

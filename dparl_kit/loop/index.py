@@ -123,8 +123,9 @@ class Index:
         return lambda probes: 100 * float((self._probe(queries, RECALL_K + 1, probes)[0][:, 1:] >= floor).mean())
 
     def _probe(self, queries: np.ndarray, k: int, probes: int) -> Ranking:
-        with _threads(len(queries)) as faiss:
-            rows = self._inverted.search(queries, k, params=faiss.SearchParametersIVF(nprobe=probes))[1]
+        with _threads(len(queries)):
+            self._inverted.nprobe = probes  # not `params=`, which importing faiss.contrib.torch_utils takes away
+            rows = self._inverted.search(queries, k)[1]
         # The inverted file holds 16-bit copies, so the similarities that are reported come from the vectors themselves.
         exact = np.array([(self.vectors[found] * query).sum(1) for found, query in zip(rows, queries, strict=True)])
         exact[rows < 0] = -np.inf

@@ -91,19 +91,17 @@ class Encoder(nn.Module):
         prefixes: Sequence[Tensor | None] = (),
         project: bool = False,
         extra: Tensor | None = None,
-        extra_blocks: int | None = None,
     ) -> Tensor:
         """Tokens to the final CLS vector in float32, or to the model's own pooling where it has no CLS token.
 
         `prefixes` has an (images, length, width) tensor for each leading block; with `project` they pass through the
-        key and value projections. `extra` (count, width) joins every image's tokens, in the last `extra_blocks`.
+        key and value projections. `extra` (count, width) joins every image's tokens.
         """
         count, run = x.shape[1], compiled_block() if self.compiled else run_block
         only_cls = self.fast and self.vit.global_pool == "token"
+        if extra is not None:
+            x = torch.cat([x, self.vit.norm_pre(extra).to(x.dtype).expand(x.shape[0], -1, -1)], dim=1)
         for index, block in enumerate(self.vit.blocks):
-            if extra is not None and index == max(0, self.depth - (extra_blocks or self.depth)):
-                joining = self.vit.norm_pre(extra) if index == 0 else extra
-                x = torch.cat([x, joining.to(x.dtype).expand(x.shape[0], -1, -1)], dim=1)
             prefix = prefixes[index] if index < len(prefixes) else None
             if self.compiled:
                 x, prefix = _resizable(x, 0, 1), None if prefix is None else _resizable(prefix, 0)

@@ -101,9 +101,7 @@ class Network(nn.Module):
         extras = extras or [None] * len(self.generators)
         with self._autocast():
             vectors = [
-                generator(
-                    generator.tokens(pixels) if tokens is None else tokens, (), False, extra, self.config.token_blocks
-                )
+                generator(generator.tokens(pixels) if tokens is None else tokens, extra=extra)
                 for generator, extra in zip(self.generators, extras, strict=True)
             ]
         return torch.cat(vectors, dim=1)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import dparl_kit as dk
-from dparl_kit.config import _convert, require_one_of
+from dparl_kit.config import convert, require_one_of
 from dparl_kit.errors import UserError
 
 # For each action: what follows the gallery's name, the fewest and most words for that, and its own settings.
@@ -44,7 +44,7 @@ def gallery(action: str, file: str, *words: str, device: str = "auto", **setting
         raise UserError(f"Usage: dparl gallery {action} GALLERY {usage}")
     for name, value in settings.items():
         require_one_of(f"setting for {action}", name, (*valid, "device"))
-        settings[name] = _convert(name, value, KINDS.get(name, str))
+        settings[name] = convert(name, value, KINDS.get(name, str))
     path, model, label = as_path(file), settings.pop("model", None), settings.pop("label", None)
     if action != "build" and not path.exists():
         raise UserError(f"{path} does not exist. `dparl gallery build` makes a gallery.")
@@ -90,10 +90,10 @@ def search(
     the catalogue's folder each time.
     """
     from dparl_kit.loop.sources import list_sources
-    from dparl_kit.views.tables import _no_formula
+    from dparl_kit.views.tables import no_formula
 
     require_one_of("format", format, ("json", "csv"))
-    count, cut = _convert("k", k, int), _convert("threshold", threshold, float | None)
+    count, cut = convert("k", k, int), convert("threshold", threshold, float | None)
     is_run = Path(gallery).expanduser().is_dir()
     if len(photos) <= is_run:
         raise UserError("Give a photo to search with: dparl search GALLERY PHOTO..., or RUN CATALOGUE PHOTO...")
@@ -109,7 +109,7 @@ def search(
         for row in found.to_dict("records"):
             print(json.dumps(row))
     else:
-        found["label"] = found.label.map(_no_formula)
+        found["label"] = found.label.map(no_formula)
         found.to_csv(sys.stdout, index=False, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
 
 
@@ -120,7 +120,7 @@ def export(run: str, file: str, stage: str | None = None, weights: str | None = 
     """
     from dparl_kit.loop.export import description_of
 
-    path = dk.export(run, file, _convert("stage", stage, int | None), weights=weights)
+    path = dk.export(run, file, convert("stage", stage, int | None), weights=weights)
     print(json.dumps({"path": str(path), "description": str(description_of(path))}))
 
 

@@ -9,7 +9,7 @@ import plotly.graph_objects as go
 from PIL import Image, ImageOps
 
 from dparl_kit.data.images import UnreadableImage, open_image
-from dparl_kit.loop.embedder import _as_list
+from dparl_kit.loop.embedder import as_images
 from dparl_kit.loop.gallery import Gallery
 from dparl_kit.views.theme import DIFFERENT, GRID, INK, MUTED, SAME, plain, styled, tint
 
@@ -35,7 +35,7 @@ def verdict(found: pd.DataFrame) -> str:
 
 def plot_matches(gallery: Gallery, photos: Any, k: int = 5) -> go.Figure:
     """Search, and draw a row for each photo: the photo, and then its `k` nearest images."""
-    photos = _as_list(photos)
+    photos = as_images(photos)
     results = gallery.search(photos, k)
     k, pictures, notes = len(results) // len(photos), [], []
 

@@ -39,7 +39,7 @@ class Table:
 
     def to_csv(self) -> str:
         frame = self.cells if self.numbers is None else self.numbers
-        return frame.map(_no_formula).rename(columns=_no_formula).to_csv(index=False, lineterminator="\n")
+        return frame.map(no_formula).rename(columns=no_formula).to_csv(index=False, lineterminator="\n")
 
     def to_markdown(self) -> str:
         header, *rows = (" | ".join(map(_markdown, row)) for row in self._rows)
@@ -85,6 +85,6 @@ def _markdown(text: str) -> str:
     return re.sub(r"([\\`*_\[\]|~$])", r"\\\1", html.escape(text, quote=False))
 
 
-def _no_formula(cell: object) -> object:
+def no_formula(cell: object) -> object:
     """A spreadsheet runs text that starts like a formula, unless an apostrophe comes first."""
     return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell

@@ -47,11 +47,12 @@ DINOV2 = "vit_base_patch14_dinov2.lvd142m"
 INGREDIENTS: dict[str, dict[str, Any]] = {
     "whitening": {"whiten": True},
     "prototypes at class means": {"prototypes": "means"},
-    "old classes masked": {"mask_old": True},
-    "larger LoRA": {"lora_rank": 16},
+    "larger LoRA, on every layer": {"lora_rank": 16, "lora_layers": "all"},
     "milder crops": {"min_crop": 0.5},
-    "weights blended across stages": {"blend": 0.3},
-    "fewer epochs": {"epochs": 5},
+    "softer loss": {"scale": 16.0, "margin": 0.2},
+    "weights blended across stages": {"blend": 0.5},
+    "few epochs of small batches": {"epochs": 5, "batch_size": 32},
+    "dropping the prompts": {"method": "lora"},
 }
 
 # The fields' defaults are the paper's recipe; a preset lists where it departs from them.
@@ -130,7 +131,6 @@ class Config:
     scale: float = within(32.0, 0, above=True)
     margin: float = within(0.3, 0, 1.5)
     prototypes: Literal["random", "means"] = "random"
-    mask_old: bool = False
     memory_size: int = within(2000, 1)
     temperature: float = within(2.0, 0, above=True)
     distill_weight: float = within(1.0, 0)

@@ -161,12 +161,6 @@ def test_new_prototypes_are_small_and_all_of_them_train():
     assert (head.prototypes.grad.norm(dim=1) > 0).all()
 
 
-def test_hidden_classes_take_no_part_in_the_loss():
-    head, alone, features, labels = head_of(5), head_of(3), torch.randn(6, 16), torch.randint(3, (6,))
-    alone.prototypes.data = head.prototypes.data[2:]
-    torch.testing.assert_close(head(features, labels + 2, torch.arange(5) < 2), alone(features, labels))
-
-
 def test_whitening_stage_by_stage_equals_its_definition_on_all_classes():
     vectors, labels = F.normalize(torch.randn(60, 8) * torch.arange(1, 9) + 2), torch.arange(60) // 6
     whitening = Whitening(8)

@@ -2,6 +2,7 @@
 
 import math
 import shutil
+import sys
 
 import numpy as np
 import pandas as pd
@@ -163,6 +164,8 @@ def card(monkeypatch):
         monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
         monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
         monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device=None: (major, 0))
+        monkeypatch.setattr("dparl_kit.loop.hardware.find_spec", lambda name: name)
+        monkeypatch.setenv("CC", sys.executable)
 
     return install
 
@@ -179,6 +182,12 @@ def card(monkeypatch):
 def test_the_device_and_precision_follow_the_card(card, major, fast, precision, compiled):
     card(major)
     assert Hardware.choose(dk.Config(fast=fast)) == Hardware(torch.device("cuda:0"), precision, compiled)
+
+
+def test_a_machine_without_a_c_compiler_does_not_compile(card, monkeypatch):
+    card(9)
+    monkeypatch.setenv("CC", "no-such-compiler")
+    assert not Hardware.choose(dk.Config()).compiled
 
 
 def test_asking_for_bfloat16_on_a_card_without_it_names_the_setting(card):

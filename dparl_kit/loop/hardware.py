@@ -2,10 +2,12 @@
 
 import atexit
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
+from importlib.util import find_spec
 from typing import TypeVar
 
 import torch
@@ -31,8 +33,8 @@ class Hardware:
             precision = "bfloat16" if config.fast and _has_bfloat16(device) else "float32"
         elif precision == "bfloat16" and device.type != "cpu" and not _has_bfloat16(device):
             raise UserError(f"The device {device} has no bfloat16. Set precision=float32.")
-        compiled = config.fast and device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 7
-        return cls(device, precision, compiled if config.compile is None else config.compile)
+        compiled = config.fast and _can_compile(device) if config.compile is None else config.compile
+        return cls(device, precision, compiled)
 
     @property
     def dtype(self) -> torch.dtype:
@@ -60,6 +62,13 @@ def _has_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device)[0] >= 8
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
+def _can_compile(device: torch.device) -> bool:
+    """Compiling pays only on a GPU, where it needs Triton, and Triton needs a C compiler."""
+    if device.type != "cuda" or torch.cuda.get_device_capability(device)[0] < 7:
+        return False
+    return find_spec("triton") is not None and shutil.which(os.environ.get("CC", "gcc")) is not None
 
 
 @contextmanager

@@ -30,7 +30,7 @@ def features_of(
     advance: Callable[[int], None] = lambda count: None,
     queries: dict[int, Tensor] | None = None,
 ) -> Tensor:
-    """The CLS vectors of `count` images, whose pixels `load(rows)` gives. `queries` remembers the generator's output."""
+    """The CLS vectors of `count` images, whose pixels `load(rows)` gives. `queries` keeps the generator's output."""
     network.eval()
     size, features = embedding_batch(network), torch.zeros(count, network.width, device=network.device)
     starts = range(team.rank * size, count, team.size * size)

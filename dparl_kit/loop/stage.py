@@ -22,8 +22,8 @@ STEP_COST = 3  # training on an image takes about as long as embedding three
 class Trainer:
     """A new Adam over all that learns, with the gradients in one buffer that the processes add up at once."""
 
-    def __init__(self, network: Network, team: Team, teacher: Teacher | None = None, hidden: Tensor | None = None):
-        self.network, self.team, self.teacher, self.hidden = network, team, teacher, hidden
+    def __init__(self, network: Network, team: Team, teacher: Teacher | None = None) -> None:
+        self.network, self.team, self.teacher = network, team, teacher
         config = network.config
         weights = [weight for weight in network.parameters() if weight.requires_grad]
         slow = set(network.backbone.parameters()) if config.choices.tuning == "full" else set()
@@ -45,7 +45,7 @@ class Trainer:
         for part in batch.parts(network.config.accumulate):
             pixels = cut(part.pixels, part.boxes, network.config.image_size)
             features, penalty = network(pixels, part.noise)
-            losses = network.head(features, part.labels, self.hidden) + penalty
+            losses = network.head(features, part.labels) + penalty
             if self.teacher is not None:
                 losses = losses + self.teacher.penalty(network, pixels, features)
             loss = losses.sum() / batch.total
@@ -78,10 +78,7 @@ def train_stage(
         _start_at_means(network, features, labels)
     if network.learns:
         before = {name: tensor.clone() for name, tensor in _carried(network)} if config.blend < 1 else {}
-        hidden = None
-        if config.mask_old and memory is None and len(labels.unique()) > 1:  # a class alone has a loss of zero
-            hidden = ~torch.isin(torch.arange(len(network.classes), device=network.device), labels)
-        loss = _optimise(Trainer(network, team, teacher, hidden), images, memory, report)
+        loss = _optimise(Trainer(network, team, teacher), images, memory, report)
         if before:
             for name, tensor in _carried(network):
                 tensor.lerp_(before[name], 1 - max(config.blend, 1 / network.stage))

@@ -20,8 +20,8 @@ class ArcFace(nn.Module):
     def cosines(self, features: Tensor) -> Tensor:
         return F.normalize(features.float(), dim=1) @ F.normalize(self.prototypes, dim=1).T
 
-    def forward(self, features: Tensor, labels: Tensor, hidden: Tensor | None = None) -> Tensor:
-        """Each image's loss, in float32. `hidden` marks the classes to leave out of the softmax."""
+    def forward(self, features: Tensor, labels: Tensor) -> Tensor:
+        """Each image's loss, in float32."""
         cosines = self.cosines(features)
         cos = cosines.gather(1, labels[:, None])
         sin = (1 - cos.square()).clamp(min=1e-12).sqrt()  # the clamp keeps the gradient finite at ±1
@@ -29,6 +29,4 @@ class ArcFace(nn.Module):
         # Past π − m, cos(θ + m) would rise again.
         target = torch.where(cos >= -math.cos(self.margin), widened, cos - self.margin * math.sin(self.margin))
         logits = self.scale * cosines.scatter(1, labels[:, None], target)
-        if hidden is not None:
-            logits = logits.masked_fill(hidden, -math.inf)
         return F.cross_entropy(logits, labels, reduction="none")

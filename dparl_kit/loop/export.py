@@ -70,7 +70,7 @@ def export(
     require_space(path.parent, size, "Export to another disk.")
     with atomic(path) as scratch:
         scratch.touch()  # a folder that cannot be written shows before the long work
-        scratch.write_bytes(convert(model, description))
+        scratch.write_bytes(_convert(model, description))
         checks = {"sha256": _digest(scratch), "largest_difference": _verify(scratch, model)}
         description_of(path).unlink(missing_ok=True)  # a kill must not leave it beside another model
     write_text(description_of(path), json.dumps(description | checks, indent=1) + "\n")
@@ -125,7 +125,7 @@ def _is_current(path: Path, description: dict[str, Any]) -> bool:
         return False
 
 
-def convert(model: Model, description: dict[str, Any]) -> bytes:
+def _convert(model: Model, description: dict[str, Any]) -> bytes:
     from onnx_ir.passes.common import ClearMetadataAndDocStringPass, DeduplicateHashedInitializersPass
 
     log = logging.getLogger("torch.onnx")

@@ -68,9 +68,7 @@ def bench(
     sizes = _names("size", size, ("small", "large")) or ["large" if on_gpu else "small"]
     parts, methods = _names("part", only, PARTS) or list(PARTS), _names("method", method, METHODS)
 
-    parameter_count(
-        config, STAGES
-    )  # a backbone or a prompt setting that cannot be is refused here, and not in every row
+    parameter_count(config, STAGES)  # refuses an impossible model here, and not in every row
     about = _about(preset, config)
     request = [about, dataclasses.asdict(config), sizes, sorted(parts), methods, seconds, float(minutes)]
     saved = None if out is None else Path(out).expanduser() / "bench" / f"{_fingerprint(request)}.json"

@@ -51,3 +51,10 @@ def test_the_defaults_that_fingerprints_leave_out_have_not_changed(run):
     sizes = {"image_size", "rank", "prompt_blocks", "adapter_width", "memory_size", "epochs", "batch_size"}
     places = {"data", "out", "weights", "backbone", "device", "precision"}
     assert departures == sizes | places | {"holdout", "stages", "whiten"}
+
+
+def test_a_run_with_a_setting_from_a_later_release_is_refused_by_name(run):
+    record = run.path / "run.json"
+    record.write_text(record.read_text().replace('"config": {', '"config": {"novelty": 1,'))
+    with pytest.raises(dk.UserError, match=r"novelty.*Upgrade"):
+        dk.load(run.path)

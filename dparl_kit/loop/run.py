@@ -35,6 +35,8 @@ class Run:
             raise UserError(
                 f"{self.path} has format {self.record['format']}, and this dparl_kit reads up to {FORMAT}. Upgrade it."
             )
+        if unknown := self.record["config"].keys() - vars(Config()).keys():
+            raise UserError(f"{self.path} has settings that this dparl_kit lacks: {sorted(unknown)}. Upgrade it.")
         self.config = Config(**self.record["config"])
         self.stages = len(self.record["classes"])
 

@@ -43,6 +43,7 @@ def test_a_stored_run_is_reused_and_learns_on(shop, run, tmp_path):
     assert dk.train(config, progress=False).path == run.path
     later = dk.learn(run, write_classes(tmp_path / "new", [20, 21]), weights=weights, progress=False)
     assert later.finished_stages == 3
+    assert later.summary["last_map_at_r"] is not None  # the run has followed its held-out images
 
 
 def test_the_defaults_that_fingerprints_leave_out_have_not_changed(run):

@@ -137,6 +137,18 @@ class Plan:
         }
         write_text(path / RECORD, json.dumps(record, indent=1))
 
+    def follow_moved_images(self) -> None:
+        """Point an existing run's split at this plan's files, where those that it lists have gone."""
+        table, now = (
+            pd.read_csv(self.path / SPLIT, dtype=str, keep_default_na=False),
+            pd.concat([self.train, self.test]),
+        )
+        elsewhere = table[table.digest.isin(now.digest) & ~table.path.isin(now.path)]
+        gone = [row for row, path in elsewhere.path.items() if not Path(path).exists()]
+        if gone:
+            table.loc[gone, "path"] = table.digest[gone].map(dict(zip(now.digest, now.path, strict=True)))
+            write_text(self.path / SPLIT, table.to_csv(index=False))
+
     def _inherited_metrics(self, parent: Run) -> pd.DataFrame:
         metrics, content = parent.metrics, ["label", "split", "digest"]
         if self.test.empty or self.test[content].to_numpy().tolist() == parent.split.test[content].to_numpy().tolist():

@@ -55,7 +55,7 @@ class Reporter:
             return
         if self.bar is None:
             layout = "{desc} {percentage:3.0f}%|{bar}| {elapsed} gone, {remaining} left{postfix}"
-            pause = 0.2 if sys.stderr.isatty() else 20  # a log file needs few lines
+            pause = 0.5 if sys.stderr.isatty() or "ipykernel" in sys.modules else 20  # a log file needs few lines
             self.bar = tqdm(
                 desc=report.task, total=report.total, bar_format=layout, smoothing=0, mininterval=pause, leave=False
             )

@@ -29,6 +29,8 @@ ON_MEMORY = "Set accumulate to 2 or more: it splits each batch and gives the sam
 def carry_out(plan: Plan, progress: Watcher | bool) -> Run:
     """Bring the plan's run to its end, from wherever it stands."""
     team = Team.join(plan.hardware.device)
+    if team.writes and plan.existing():
+        plan.follow_moved_images()
     with closing(Reporter(team.writes and progress)) as report:
         if not team.gather(_is_finished(plan))[0]:
             with _claim(plan, team), explaining_memory(ON_MEMORY):

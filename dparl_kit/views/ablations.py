@@ -79,7 +79,11 @@ def ablate(
     for name in as_list(ablations):
         require_one_of("ablation", name, NAMES)
         studies[name] = designs[name]()
-    carry_out(list(studies.values()), seeds, progress)
+    # The recipe has many variants, some of them slow, so its short form takes one seed.
+    short = [studies["recipe"]] if "recipe" in studies and not as_bool(full) else []
+    for group, group_seeds in (([s for s in studies.values() if s not in short], seeds), (short, as_list(seeds)[:1])):
+        if group:
+            carry_out(group, group_seeds, progress)
     return studies
 
 

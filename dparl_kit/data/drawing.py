@@ -71,7 +71,7 @@ def photograph(model: Model, rng: np.random.Generator) -> Image.Image:
     foot = model.foot * scale + shift[1]
 
     x, y = _grid(size)
-    cast = cutout.getchannel("A").rotate(0, translate=(-side * size * 0.08, size * 0.025))
+    cast = cutout.getchannel("A").rotate(0, translate=(-side * size * 0.08, size * 0.025))  # type: ignore[arg-type]
     contact = np.exp(-(((x - shift[0] + 12 * side) / (58 * scale)) ** 4) - ((y - foot + 5) / 10) ** 2)
     shadow = (1 - 0.3 * _array(cast.filter(ImageFilter.BoxBlur(size * 0.03)))) * (1 - 0.4 * contact)
     horizon = foot - rng.uniform(28, 50)

@@ -187,5 +187,6 @@ def designs(count: int, rng: np.random.Generator) -> list[Design]:
             break
         cuts = [(style, rng.uniform(*PERIODS), rng.uniform(-0.1, 0.1)) for style in collection]
         for style, period, slimness in cuts * COLOURWAYS_IN_COLLECTION:
-            found.append(Design(*styles[style], *pairs[next(colourways[style])], period, slimness))
+            (shape, motif), (ground, ink) = styles[style], pairs[next(colourways[style])]
+            found.append(Design(shape, motif, ground, ink, period, slimness))
     return found[:count]

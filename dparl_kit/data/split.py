@@ -106,6 +106,12 @@ def require_disjoint(train: pd.DataFrame, test: pd.DataFrame, protocol: str) -> 
         )
 
 
+def has_partners(test: pd.DataFrame) -> bool:
+    """Whether any query has another image of its class to find."""
+    each, queries, gallery = (test.label[test.split == kind] for kind in ("test", "query", "gallery"))
+    return bool(each.duplicated().any() or queries.isin(gallery.unique()).any())
+
+
 def used_rows(table: pd.DataFrame) -> pd.DataFrame:
     """The table without its val rows, unless they have to stand in for a test set."""
     if "split" not in table:
@@ -180,18 +186,15 @@ def _require_scorable(test: pd.DataFrame, protocol: str) -> None:
     if protocol == "closed":  # top-1 accuracy needs no partners
         return
     kinds = set(test.split.unique())
-    if kinds == {"test"}:
-        partnered = test.label.duplicated().any()
-    elif kinds == {"query", "gallery"}:
+    if kinds == {"query", "gallery"}:
         queries, gallery = test[test.split == "query"], test[test.split == "gallery"]
         _require_other_files(queries, gallery, "query and gallery, so they would find themselves")
-        partnered = queries.label.isin(gallery.label.unique()).any()
-    else:
+    elif kinds != {"test"}:
         raise UserError(
             f"The test set has {' and '.join(sorted(kinds))} rows. It needs either both query and gallery rows, "
             "or only test rows, which are each ranked against the others."
         )
-    if not partnered:
+    if not has_partners(test):
         raise UserError(
             f"No query has a partner: none of the {test.label.nunique():,} test classes has an image to search with "
             "and another to find. Add images of these classes."

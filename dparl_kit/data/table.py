@@ -25,7 +25,7 @@ def list_images(data: str | os.PathLike[str]) -> tuple[pd.DataFrame, list[str]]:
         from dparl_kit.data.demo import demo_manifest
 
         data = demo_manifest()
-    source = _absolute(data)
+    source = as_path(data)
     if source.is_dir():
         if not (source / "manifest.csv").is_file():
             return read_folder(source)
@@ -63,12 +63,12 @@ def _describe_missing(missing: list[str], present: list[str]) -> str:
 
 def find_images(folder: str | os.PathLike[str]) -> pd.DataFrame:
     """Every image below a folder: `path`, and as `label` its top-level subfolder's name, or "" where it has none."""
-    root = _absolute(folder)
+    root = as_path(folder)
     if not root.is_dir():
         raise UserError(f"{root} is not a folder." if root.exists() else f"The folder {root} does not exist.")
     return labelled(scan(root)[0])
 
 
-def _absolute(path: str | os.PathLike[str]) -> Path:
+def as_path(path: str | os.PathLike[str]) -> Path:
     # Links stay as they are: a linked folder's name is its class, and users know their files by the paths they gave.
     return Path(os.path.abspath(os.path.expanduser(path)))  # noqa: PTH100, PTH111

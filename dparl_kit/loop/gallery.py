@@ -12,9 +12,10 @@ import torch
 
 from dparl_kit import __version__
 from dparl_kit.data.cache import UnreadableImages
+from dparl_kit.data.table import as_path
 from dparl_kit.errors import UserError, listing
 from dparl_kit.loop.embedder import Model, as_images
-from dparl_kit.loop.gallery_file import as_path, read_gallery, write_gallery
+from dparl_kit.loop.gallery_file import read_gallery, write_gallery
 from dparl_kit.loop.index import RECALL_K, Cells, Index, import_faiss
 from dparl_kit.loop.progress import Reporter, Watcher
 from dparl_kit.loop.sources import Place, Places, as_places, label_by_folder, list_sources, unreadable

@@ -2,7 +2,6 @@
 
 import csv
 import json
-import os
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -76,11 +75,6 @@ def locked(path: Path) -> Iterator[None]:
         yield
     finally:
         lock.release()
-
-
-def as_path(path: str | os.PathLike[str]) -> Path:
-    """Absolute and without `..`, as the images of a folder are named. Links stay as they are."""
-    return Path(os.path.abspath(os.path.expanduser(path)))  # noqa: PTH100, PTH111
 
 
 @contextmanager

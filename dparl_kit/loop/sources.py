@@ -8,9 +8,8 @@ from pathlib import Path
 import pandas as pd
 
 from dparl_kit.data.images import find_unreadable
-from dparl_kit.data.table import list_images
+from dparl_kit.data.table import as_path, list_images
 from dparl_kit.errors import UserError
-from dparl_kit.loop.gallery_file import as_path
 from dparl_kit.loop.progress import Reporter
 
 Place = str | os.PathLike[str]

@@ -1,14 +1,14 @@
 """`train` starts a run, and `learn` adds a stage to a finished one."""
 
 import os
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from dparl_kit.config import LOGISTICS, Config, require_one_of
 from dparl_kit.data.cache import prune_cache
-from dparl_kit.data.split import Split, load_split, load_stage, load_test, require_disjoint
+from dparl_kit.data.files import missing_files
+from dparl_kit.data.split import Split, has_partners, load_split, load_stage, load_test, require_disjoint
 from dparl_kit.errors import UserError, listing
 from dparl_kit.loop.checkpoints import read_facts
 from dparl_kit.loop.embedder import require_same_model
@@ -73,7 +73,5 @@ def learn(
 
 def _surviving(test: pd.DataFrame, config: Config) -> pd.DataFrame:
     """The test images that are still on disk, as they are now; none if no query has a partner among them."""
-    left = with_digests(test.loc[[Path(path).is_file() for path in test.path]].drop(columns="digest"))
-    queries, gallery = left.label[left.split == "query"], left.label[left.split == "gallery"]
-    partnered = left.label[left.split == "test"].duplicated().any() or queries.isin(gallery).any()
-    return left.reset_index(drop=True) if partnered or config.protocol == "closed" else left[:0]
+    left = with_digests(test[~test.path.isin(missing_files(test.path.tolist()))].drop(columns="digest"))
+    return left.reset_index(drop=True) if has_partners(left) or config.protocol == "closed" else left[:0]

@@ -7,9 +7,9 @@ from typing import Any
 
 import pandas as pd
 
+from dparl_kit.data.table import as_path
 from dparl_kit.errors import UserError
 from dparl_kit.loop.embedder import Model, load
-from dparl_kit.loop.gallery_file import as_path
 from dparl_kit.loop.run import Run
 
 ModelOrRun = Model | Run | str | os.PathLike[str]

@@ -36,7 +36,8 @@ def gallery(action: str, file: str, *words: str, device: str = "auto", **setting
 
     device=NAME chooses the device, and model=RUN says where the gallery's own run has moved to.
     """
-    from dparl_kit.loop.gallery_file import as_path, locked, require_replaceable
+    from dparl_kit.data.table import as_path
+    from dparl_kit.loop.gallery_file import locked, require_replaceable
 
     require_one_of("action", action, ACTIONS)
     usage, fewest, most, valid = ACTIONS[action]

@@ -170,6 +170,8 @@ def test_both_spellings_of_an_accent_are_one_class(manifest, tmp_path):
         ("path,label,stage\nim/a.png,x,1.5\nim/b.png,x,-1\nim/c.png,x,1", "line 2: '1.5'\n  line 3: '-1'$"),
         ("path,label,stage\nim/a.png,x,1\nim/b.png,x,", "stage.*\n  line 3"),
         ("path,label\nim/a.png,x\nim/b.png,x\n./im/a.png,y", "several labels:\n  line 2.*\n  line 4"),
+        ("path,label\nim\0/a.png,x", "damaged.*NUL"),
+        ("path,label\nim/a.png,x\0\0\0", "damaged.*NUL"),
         ("path,label\na.png,x", "relative to its folder"),
     ],
 )

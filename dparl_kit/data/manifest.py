@@ -73,6 +73,8 @@ def _read_cells(manifest: Path) -> pd.DataFrame:
         raise UserError(f"{manifest} is not a CSV file in UTF-8. In a spreadsheet, save it as 'CSV UTF-8'.") from error
     except OSError as error:
         raise UserError(f"Cannot read {manifest}: {error.strerror}.") from error
+    if "\0" in text.getvalue():
+        raise UserError(f"{manifest} is damaged, or not in UTF-8: it holds NUL bytes. Save it again as 'CSV UTF-8'.")
 
     lines: list[int] = []
     line = 0

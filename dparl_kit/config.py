@@ -9,6 +9,7 @@ import types
 import typing
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from dparl_kit.errors import UserError
@@ -50,7 +51,8 @@ INGREDIENTS: dict[str, dict[str, Any]] = {
     "larger LoRA, on every layer": {"lora_rank": 16, "lora_layers": "all"},
     "milder crops": {"min_crop": 0.5},
     "softer loss": {"scale": 16.0, "margin": 0.2},
-    "weights blended across stages": {"blend": 0.5},
+    "absent classes as weak rivals": {"absent_weight": 0.01},
+    "weights blended across stages": {"blend": "auto"},
     "few epochs of small batches": {"epochs": 5, "batch_size": 32},
     "dropping the prompts": {"method": "lora"},
 }
@@ -131,6 +133,7 @@ class Config:
     scale: float = within(32.0, 0, above=True)
     margin: float = within(0.3, 0, 1.5)
     prototypes: Literal["random", "means"] = "random"
+    absent_weight: float = within(1.0, 0, 1)
     memory_size: int = within(2000, 1)
     temperature: float = within(2.0, 0, above=True)
     distill_weight: float = within(1.0, 0)
@@ -145,7 +148,7 @@ class Config:
     seed: int = within(0, 0, 2**32 - 1)
 
     # After each stage
-    blend: float = within(1.0, 0, 1, above=True)
+    blend: float | Literal["auto"] = within(1.0, 0, 1, above=True)
     whiten: bool = False
 
     # Execution
@@ -172,7 +175,7 @@ class Config:
     def __post_init__(self) -> None:
         for setting in dataclasses.fields(self):
             value = convert(setting.name, getattr(self, setting.name), setting.type)
-            if value is not None and setting.metadata:
+            if isinstance(value, int | float) and setting.metadata:
                 _require_range(setting.name, value, *setting.metadata["range"])
             object.__setattr__(self, setting.name, value)
         require_one_of("method", self.method, METHODS)
@@ -193,6 +196,12 @@ class Config:
     def generator_names(self) -> tuple[str, ...]:
         """The frozen ViTs that read the image for the prompt source; empty where the backbone's own weights do."""
         return self.generators or ((CLIP, DINOV2) if self.method.endswith("++") else ())
+
+    @property
+    def data_name(self) -> str:
+        """The data's name in titles and folders, without its path."""
+        data = Path(self.data).absolute()
+        return data.parent.name if data.name == "manifest.csv" else data.stem
 
     @property
     def whitens(self) -> bool:
@@ -224,10 +233,14 @@ def require_settings(names: Iterable[str]) -> None:
 
 def convert(name: str, value: Any, kind: Any) -> Any:
     """Give a value its field's type. The command line and papermill hand over text, and grids hand over NumPy."""
+    words: tuple[str, ...] = ()
     if typing.get_origin(kind) in (types.UnionType, typing.Union):
-        if value is None or (isinstance(value, str) and value in ("None", "null")):
+        kind, other = typing.get_args(kind)  # None, or words such as "auto"
+        words = typing.get_args(other)
+        if not words and (value is None or (isinstance(value, str) and value in ("None", "null"))):
             return None
-        kind = typing.get_args(kind)[0]
+        if isinstance(value, str) and value in words:
+            return str(value)
     if isinstance(value, os.PathLike):
         value = os.fspath(value)
     if typing.get_origin(kind) is Literal:
@@ -248,7 +261,7 @@ def convert(name: str, value: Any, kind: Any) -> Any:
         if math.isfinite(number) and (kind is float or number.is_integer()):
             return kind(number)
     wanted = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}.get(kind, "a list of names")
-    raise UserError(f"{name} must be {wanted}, not {value!r}.")
+    raise UserError(f"{name} must be {' or '.join([wanted, *map(repr, words)])}, not {value!r}.")
 
 
 def _require_range(name: str, value: float, low: float, high: float, above: bool) -> None:

@@ -48,11 +48,11 @@ def test_torchrun_gives_the_same_run_and_one_process_reports_it(tiny, tmp_path):
     "settings",
     [
         {"retention": "replay", "batch_size": 7},
-        {"whiten": True, "prototypes": "means", "accumulate": 8},  # embedded 8 at a time, so both processes have some
+        dk.PRESETS["recommended"] | {"epochs": 2, "accumulate": 8},  # embedded 8 at a time, so both processes have some
         {"method": "dualprompt", "batch_size": 11},  # a last batch of one image
         {"retention": "distill", "protocol": "closed"},
     ],
-    ids=["replay", "whitening", "a batch smaller than the team", "a teacher in the closed world"],
+    ids=["replay", "recommended", "a batch smaller than the team", "a teacher in the closed world"],
 )
 def test_two_processes_equal_one(tiny, tmp_path, settings):
     config = tiny.replace(**settings)

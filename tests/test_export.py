@@ -24,11 +24,15 @@ assert not {"dparl_kit", "torch"} & set(sys.modules)
 
 
 def trained(photos, folder, **settings):
-    config = dk.Config.from_preset("demo", **TINY, **settings, data=photos, stages=2, lr=0.05, out=folder)
+    config = dk.Config.from_preset("demo", **TINY | settings, data=photos, stages=2, lr=0.05, out=folder)
     return dk.train(config, progress=False)
 
 
-@pytest.mark.parametrize("settings", [{"method": "dparl", "whiten": True, "test_crop": 0.875}, {"method": "coda"}])
+@pytest.mark.parametrize(
+    "settings",
+    [{"method": "dparl", "whiten": True, "test_crop": 0.875}, {"method": "coda"}, dk.PRESETS["recommended"]],
+    ids=["dparl", "coda", "recommended"],
+)
 def test_onnxruntime_alone_gives_the_kits_embeddings(photos, tmp_path, settings):
     run, file = trained(photos, tmp_path / "runs", **settings), tmp_path / "out" / "model.onnx"
     assert main(["export", str(run.path), str(file)]) == 0

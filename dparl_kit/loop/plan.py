@@ -72,6 +72,10 @@ class Plan:
         return self.parent.record["first_stages"] if self.parent else len(self.classes)
 
     @cached_property
+    def weights(self) -> list[str]:
+        return weight_digests(self.config)
+
+    @cached_property
     def fingerprint(self) -> str:
         config = self.config.replace(whiten=self.config.whitens)
         # Only what departs from the paper's recipe, so that a release that adds a setting still finds earlier runs.
@@ -82,7 +86,7 @@ class Plan:
             "method": config.name,
             "precision": self.hardware.precision,
             "stages": len(self.classes),
-            "weights": weight_digests(config),
+            "weights": self.weights,
             "generator_weights": None,
             "data": [table.drop(columns="path").to_csv(lineterminator="\n") for table in (self.train, self.test)],
             "code": describe(config.choices.prompts) + describe(config.choices.prompts, bytecode=True),
@@ -93,8 +97,7 @@ class Plan:
     @property
     def path(self) -> Path:
         out = Path(self.config.out).expanduser().absolute()
-        data = Path(self.config.data).absolute()
-        name = re.sub(r"[^\w+]+", "_", data.parent.name if data.name == "manifest.csv" else data.stem)[:40]
+        name = re.sub(r"[^\w+]+", "_", self.config.data_name)[:40]
         new = out / f"{self.config.name}-{name}-seed{self.config.seed}-{self.fingerprint}"
         return next(out.glob(f"*-{self.fingerprint}"), new)
 
@@ -128,7 +131,7 @@ class Plan:
             "device": str(self.hardware),
             "precision": self.hardware.precision,
             "normalisation": normalisation,
-            "weights": weight_digests(self.config),
+            "weights": self.weights,
             "prompt_code": describe(self.config.choices.prompts),
             "parent": self.parent and self.parent.record["fingerprint"],
             "first_stages": self.first_stages,

@@ -77,11 +77,14 @@ def train_stage(
         features = stage_features()
         _start_at_means(network, features, labels)
     if network.learns:
-        before = {name: tensor.clone() for name, tensor in _carried(network)} if config.blend < 1 else {}
+        if memory is None:  # under replay, no class is absent
+            network.head.weigh_absent(labels, config.absent_weight)
+        kept = _kept_change(network, labels)
+        before = {name: tensor.clone() for name, tensor in _carried(network)} if kept < 1 else {}
         loss = _optimise(Trainer(network, team, teacher), images, memory, report)
         if before:
             for name, tensor in _carried(network):
-                tensor.lerp_(before[name], 1 - max(config.blend, 1 / network.stage))
+                tensor.lerp_(before[name], 1 - kept)
         features = None
     if network.whitening is not None:
         network.whitening.update(stage_features() if features is None else features, labels)
@@ -125,6 +128,13 @@ def _start_at_means(network: Network, features: Tensor, labels: Tensor) -> None:
     means, _ = class_means(torch.nn.functional.normalize(features, dim=1), labels)
     new = labels.unique() >= network.old_classes
     network.head.prototypes[labels.unique()[new]] = torch.nn.functional.normalize(means[new], dim=1)
+
+
+def _kept_change(network: Network, labels: Tensor) -> float:
+    """How far the weights move from the previous stage's to the newly trained ones."""
+    if network.config.blend == "auto":
+        return math.sqrt(len(labels.unique()) / len(network.classes))
+    return max(network.config.blend, 1 / network.stage)
 
 
 def _carried(network: Network) -> Iterator[tuple[str, Tensor]]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -163,8 +162,6 @@ def departures(config: Config, preset: str) -> dict[str, Any]:
 
 def describe_setting(config: Config, preset: str, varied: Sequence[str] = ()) -> str:
     """The data, the preset and what was changed in it, with no path of this machine."""
-    data = Path(config.data).absolute()
-    name = data.parent.name if data.name == "manifest.csv" else data.stem
     changes: Mapping[str, Any] = {
         setting: "local" if setting.endswith("weights") else value
         for setting, value in departures(config, preset).items()
@@ -174,4 +171,4 @@ def describe_setting(config: Config, preset: str, varied: Sequence[str] = ()) ->
     if len(listed) > 3:
         listed = [f"{len(listed)} settings changed"]
     changed = f" ({', '.join(listed)})" if listed else ""
-    return f"{'Generated demo set' if config.data == 'demo' else f'Data: {name}'} · {preset} preset{changed}"
+    return f"{'Generated demo set' if config.data == 'demo' else f'Data: {config.data_name}'} · {preset} preset{changed}"

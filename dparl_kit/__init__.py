@@ -6,7 +6,7 @@ from typing import Any
 from dparl_kit.config import METHODS, PRESETS, Config
 from dparl_kit.errors import UserError
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Imported on first use, so that `import dparl_kit` loads neither torch nor anything that a cluster may lack.
 _HOMES = {

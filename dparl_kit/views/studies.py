@@ -171,4 +171,5 @@ def describe_setting(config: Config, preset: str, varied: Sequence[str] = ()) ->
     if len(listed) > 3:
         listed = [f"{len(listed)} settings changed"]
     changed = f" ({', '.join(listed)})" if listed else ""
-    return f"{'Generated demo set' if config.data == 'demo' else f'Data: {config.data_name}'} · {preset} preset{changed}"
+    data = "Generated demo set" if config.data == "demo" else f"Data: {config.data_name}"
+    return f"{data} · {preset} preset{changed}"

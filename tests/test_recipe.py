@@ -1,13 +1,19 @@
 """The two ingredients that keep many small stages from wearing the backbone down."""
 
 import math
+import tarfile
+from pathlib import Path
 
+import pandas as pd
 import pytest
 import torch
 from outcomes import learned, train, write_manifest
 
+import dparl_kit as dk
 from dparl_kit.loop import stage
 from dparl_kit.model.arcface import ArcFace
+
+LEAVES = Path(__file__).parents[2] / "shared/photos/leaves.tar.gz"
 
 
 @pytest.mark.parametrize("weight", [0.0, 0.01, 0.5, 1.0])
@@ -53,3 +59,16 @@ def test_a_stage_keeps_its_share_of_the_change(tiny, photos, tmp_path, monkeypat
     name = next(name for name in learned(run) if "lora_B" in name)  # starts at zero
     moved = torch.tensor([0.0] + [learned(run, number)[name].mean() for number in (1, 2, 3)]).diff()
     assert moved.tolist() == pytest.approx(kept, abs=1e-5)
+
+
+@pytest.mark.skipif(not LEAVES.exists(), reason="needs the Leaves photos: generated images do not show the collapse")
+def test_two_look_alike_classes_a_stage_end_well_above_the_backbone(tmp_path):
+    with tarfile.open(LEAVES) as archive:
+        archive.extractall(tmp_path, filter="data")
+    manifest = tmp_path / "leaves/manifest.csv"
+    pd.read_csv(manifest).query("split == 'train'").groupby("label").head(20).to_csv(manifest, index=False)
+    small = {name: dk.PRESETS["demo"][name] for name in ("backbone", "image_size", "test_crop")}
+    config = dk.Config.from_preset("recommended", **small, data=manifest, validation=0.16, stages=37, keep="last")
+    summary = train(config, out=tmp_path / "runs").summary
+    assert summary["last_recall_at_1"] > summary["zero_shot_recall_at_1"] + 5
+    assert summary["last_map_at_r"] > summary["zero_shot_map_at_r"] + 10

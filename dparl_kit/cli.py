@@ -14,7 +14,7 @@ from typing import Any, Literal
 
 import dparl_kit as dk
 from dparl_kit.commands.galleries import gallery, search
-from dparl_kit.commands.output import TableFormat, print_json, print_run, print_table
+from dparl_kit.commands.output import ReportFormat, TableFormat, print_json, print_report, print_run, print_table
 from dparl_kit.commands.words import Command, call_with, split_words
 from dparl_kit.config import Config
 from dparl_kit.errors import UserError
@@ -58,9 +58,9 @@ def sweep(*, format: TableFormat = "json", **settings: list[str]) -> int:
             fixed[name] = values[0]
         else:
             grid[name] = values
-    table = dk.sweep(Config.from_preset(**fixed), **grid)
-    print_table(table, format)
-    return 1 if table.error.notna().any() else 0
+    rows = dk.sweep(Config.from_preset(**fixed), **grid)
+    print_table(rows, format)
+    return 1 if rows.error.notna().any() else 0
 
 
 def _sweep_values(name: str, text: str) -> list[str]:
@@ -69,6 +69,40 @@ def _sweep_values(name: str, text: str) -> list[str]:
     if is_list or is_path or "," not in text:
         return [text]
     return [str(value) for value in as_list(text)] or [text]
+
+
+def compare(
+    *,
+    methods: str | None = None,
+    full: bool = False,
+    seeds: str = "0,1,2",
+    format: ReportFormat = "markdown",
+    preset: str = "demo",
+    **settings: Any,
+) -> int:
+    """Train the paper's methods and both bounds with each seed, and print their table.
+
+    dparl compare [full=true | methods=NAME,...] [seeds=0,1,2] [format=markdown|csv] [preset=demo] [SETTING=VALUE ...]
+
+    It takes five methods, or with full=true every system of the paper's Tables 1 and 4.
+    Stop it at any time: the same command carries on. If a run fails, the others go on, and the exit status is 1.
+    """
+    study = dk.compare(Config.from_preset(preset, **settings), methods, seeds, full=full)
+    print_report(study.table(against="DPaRL" if "DPaRL" in study.variants else None), format)
+    return 0 if study.runs.finished.all() else 1
+
+
+def table(folder: str = "runs", *, against: str | None = None, format: ReportFormat = "markdown") -> None:
+    """Print one table of the runs in a folder, averaged over their seeds.
+
+    dparl table [FOLDER] [against=VARIANT] [format=markdown|csv]
+
+    Each row's difference from the row that `against` names, by default the first, has a paired 95% interval.
+    """
+    runs = dk.runs(folder)
+    if not runs.finished.any():
+        raise UserError(f"{folder} holds no finished run.")
+    print_report(dk.Study(runs[runs.finished]).table(against=against), format)
 
 
 def export(run: str, file: str, stage: int | None = None, weights: str | None = None) -> None:
@@ -96,7 +130,7 @@ def cache(action: Literal["size", "prune", "clear"] = "size") -> None:
     print(f"{as_size(cache_size())} of images in {cache_root()}; the limit is {as_size(cache_limit())}")
 
 
-def bench(*, format: Literal["markdown", "csv"] = "markdown", **settings: Any) -> None:
+def bench(*, format: ReportFormat = "markdown", **settings: Any) -> None:
     """Time the kit beside a plain timm and peft script, and print the table. It downloads nothing.
 
     dparl bench [only=PART,...] [method=NAME,...] [size=small,large] [format=csv] [preset=NAME] [SETTING=VALUE ...]
@@ -105,11 +139,10 @@ def bench(*, format: Literal["markdown", "csv"] = "markdown", **settings: Any) -
     The default is preset=paper size=large on a GPU, and preset=demo size=small on a CPU.
     seconds=N times each figure for so long, and out=FOLDER also writes speed.csv there.
     """
-    table = dk.speed_table(dk.bench(**settings))
-    print(table.to_csv() if format == "csv" else table.to_markdown(), end="")
+    print_report(dk.speed_table(dk.bench(**settings)), format)
 
 
-COMMANDS: list[Command] = [train, learn, sweep, gallery, search, export, cache, bench]
+COMMANDS: list[Command] = [train, learn, sweep, compare, table, gallery, search, export, cache, bench]
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -51,7 +51,6 @@ RECOMMENDED: dict[str, Any] = {
     "lora_rank": 16,
     "lora_layers": "all",
     "loss": "cosface",
-    "scale": 16.0,
     "margin": 0.2,
     "prototypes": "means",
     "absent_weight": 0.01,
@@ -68,10 +67,10 @@ PRESETS: dict[str, dict[str, Any]] = {
         "fit": "pad",
         "test_crop": 1.0,
         "rank": 64,
+        "gain": 0.1,
         "lora_rank": 16,
         "lora_layers": "all",
         "loss": "cosface",
-        "scale": 16.0,
         "margin": 0.2,
         "epochs": 2,
         "batch_size": 32,
@@ -158,14 +157,14 @@ class Config:
     prompt_length: int = within(8, 2, 256)
     prompt_blocks: int = within(5, 1, 64)
     prefix_position: Literal["after", "before"] = "after"
-    gain: float = within(0.1, 0)
+    gain: float = within(0.4, 0)
     dropout: float = within(0.1, 0, 0.99)
     key_weight: float = within(1.0, 0)
     components: int | None = within(None, 1, 1000)
 
     # Loss
-    scale: float = within(32.0, 0, above=True)
-    margin: float = within(0.3, 0, 1.5)
+    scale: float = within(16.0, 0, above=True)
+    margin: float = within(0.1, 0, 1.5)
     prototypes: Literal["random", "means"] = "random"
     absent_weight: float = within(1.0, 0, 1)
 

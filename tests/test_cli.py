@@ -12,6 +12,7 @@ from outcomes import as_words
 
 import dparl_kit as dk
 from dparl_kit.cli import main
+from dparl_kit.training import code_used, loop
 
 
 @pytest.mark.slow
@@ -59,6 +60,34 @@ def test_sweep_keeps_commas_in_paths_and_fails_if_a_run_does(tiny, tmp_path, cap
     assert "cannot be read" in table.error[str(damaged)] and len(table) == 2
 
 
+@pytest.mark.slow
+def test_compare_carries_on_after_a_stop_and_table_gives_the_same_figures(tiny, capsys, monkeypatch):
+    config = tiny.replace(stages=2)
+    words = ["compare", *as_words(config), "methods=lora,dparl", "seeds=0", "format=csv"]
+    trained, train_stage = [], loop.train_stage
+
+    def stop_once(network, stage, *rest):
+        trained.append((network.config.name, stage.number))
+        if len(trained) == 3:
+            raise KeyboardInterrupt
+        train_stage(network, stage, *rest)
+
+    unpatched = code_used.kit_digests()
+    monkeypatch.setattr(code_used, "kit_digests", lambda: unpatched)  # or the patch would make other runs
+    monkeypatch.setattr(loop, "train_stage", stop_once)
+    assert [main(words), main(words)] == [130, 0]
+    assert trained == [("joint", 1), ("lora", 1), ("lora", 2), ("lora", 2), ("dparl", 1), ("dparl", 2)]
+    compared = pd.read_csv(io.StringIO(capsys.readouterr().out)).set_index("variant")
+    assert list(compared.index) == ["Pretrained backbone", "Whitened backbone", "Joint training", "LoRA", "DPaRL"]
+    score = dk.find_run(config.replace(method="lora")).summary["mean_recall_at_1"]
+    assert compared.mean_recall_at_1["LoRA"] == pytest.approx(score, abs=1e-3)
+
+    assert main(["table", config.out, "against=DPaRL", "format=csv"]) == 0
+    listed = pd.read_csv(io.StringIO(capsys.readouterr().out)).set_index("variant")
+    columns = ["mean_recall_at_1", "difference", "low", "high"]
+    assert listed.loc["LoRA", columns].tolist() == compared.loc["LoRA", columns].tolist()
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [
@@ -68,6 +97,8 @@ def test_sweep_keeps_commas_in_paths_and_fails_if_a_run_does(tiny, tmp_path, cap
         ("train data=nowhere", "nowhere does not exist"),
         ("train photos/", "Usage: dparl train"),
         ("sweep rank=4,many", "rank must be a whole number"),
+        ("compare methods=dprl", "Did you mean 'dparl'"),
+        ("table nowhere", "nowhere holds no finished run"),
         ("learn", "Usage: dparl learn RUN FOLDER"),
         ("learn nowhere new/", "nowhere is not a run's folder"),
         ("cache wipe", "Valid: size, prune, clear"),

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 TableFormat = Literal["json", "csv"]
+ReportFormat = Literal["markdown", "csv"]
 
 
 def print_run(run: "dk.Run") -> None:
@@ -34,6 +35,10 @@ def print_table(table: "pd.DataFrame", format: TableFormat) -> None:
     else:
         for row in table.astype(object).where(table.notna(), None).to_dict("records"):
             print_json(row)
+
+
+def print_report(table: "dk.Table", format: ReportFormat) -> None:
+    _print(table.to_csv() if format == "csv" else table.to_markdown())
 
 
 def print_json(facts: Mapping[str, Any]) -> None:

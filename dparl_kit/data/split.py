@@ -1,24 +1,28 @@
 """Dividing a table of images into training stages and a test set."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from dataclasses import dataclass
 
-import numpy as np
 import pandas as pd
 
 from dparl_kit.config import DEFAULT_STAGES, Config
 from dparl_kit.data.copies import without_copies, without_copies_of
-from dparl_kit.data.files import real_paths
 from dparl_kit.data.folders import Level
 from dparl_kit.data.labels import respell
+from dparl_kit.data.refusals import (
+    explained_by,
+    require_disjoint,
+    require_rivals,
+    require_scorable,
+    require_trainable,
+    require_two_classes,
+)
 from dparl_kit.data.sampling import draw_images, shuffled
 from dparl_kit.data.table import Data, list_images, require_usable
 from dparl_kit.errors import UserError, listing
 
 TRAIN_COLUMNS = ["path", "label", "stage"]
 TEST_COLUMNS = ["path", "label", "split"]
-ONE_CLASS_ADVICE = "Each class needs its own subfolder, or its own label in a manifest."
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -48,13 +52,6 @@ class Split:
         )
 
 
-def query_and_gallery(table: pd.DataFrame) -> tuple[np.ndarray, np.ndarray | None]:
-    """The positions of the queries and of the gallery, which is None where each image is ranked against the others."""
-    if "split" not in table or not (table.split == "gallery").any():
-        return np.arange(len(table)), None
-    return np.flatnonzero(table.split != "gallery"), np.flatnonzero(table.split == "gallery")
-
-
 def load_split(config: Config) -> Split:
     """Read `config.data` and split it. Whatever would make training or scoring meaningless is refused here."""
     found = list_images(config.data, level=config.labels, needs_labels=True)
@@ -64,7 +61,7 @@ def load_split(config: Config) -> Split:
 def split_table(table: pd.DataFrame, config: Config, notes: Iterable[str] = ()) -> Split:
     """Split a table that `list_images` gave, with its notes."""
     notes = list(notes)
-    with _explained_by(notes):
+    with explained_by(notes):
         train, test = _given_sides(table, config)
         draws_test = config.holdout > 0 and test.empty and (config.protocol == "closed" or "split" not in table)
         is_scored = draws_test or config.validation > 0 or not test.empty
@@ -78,10 +75,10 @@ def split_table(table: pd.DataFrame, config: Config, notes: Iterable[str] = ()) 
         if config.validation:
             train, test = _hold_out(train, config, "validation")
         if is_scored:
-            _require_scorable(test, config.protocol)
+            require_scorable(test, config.protocol)
         notes += _describe_trained_queries(train, test)
         split = Split(_in_stages(train, config), test[TEST_COLUMNS].reset_index(drop=True), tuple(notes))
-        _require_trainable(split, config)
+        require_trainable(split.train, config)
     return split
 
 
@@ -106,16 +103,16 @@ def load_later_split(config: Config, earlier: Split, test: Data | None = None, h
     notes = list(found.notes)
     if test is None:
         scored = earlier.test
-        _require_disjoint(new, scored, config.protocol)
+        require_disjoint(new, scored, config.protocol)
     else:
         scored, test_notes = _read_test(test, config.protocol, config.labels)
         scored = scored.assign(label=respell(scored.label, earlier.train_classes | set(new.label.unique())))
-        _require_disjoint(pd.concat([earlier.train, new]), scored, config.protocol)
+        require_disjoint(pd.concat([earlier.train, new]), scored, config.protocol)
         searching, copies = without_copies_of(scored[scored.split != "gallery"], earlier.train, "training")
         scored = scored[(scored.split == "gallery") | scored.index.isin(searching.index)]
         notes += test_notes + copies
-        with _explained_by(notes):
-            _require_scorable(scored, config.protocol)
+        with explained_by(notes):
+            require_scorable(scored, config.protocol)
         scored = scored[TEST_COLUMNS].reset_index(drop=True)
 
     new, copies = without_copies(new)
@@ -123,7 +120,7 @@ def load_later_split(config: Config, earlier: Split, test: Data | None = None, h
     if new.empty:
         raise UserError("\n".join(["No new image is left to train on.", *leaks]))
     new = _keep_shots(new, config).assign(stage=earlier.stages + 1)
-    _require_rivals(new, config)
+    require_rivals(new, config)
     notes += _describe_trained_queries(pd.concat([earlier.train, new]), scored)
     return Split(new[TRAIN_COLUMNS].reset_index(drop=True), scored, (*notes, *copies, *leaks))
 
@@ -131,8 +128,8 @@ def load_later_split(config: Config, earlier: Split, test: Data | None = None, h
 def load_test(data: Data, protocol: str = "open", level: Level | None = None) -> pd.DataFrame:
     """The test rows of `data`, or all its images where it has no splits, in the form of `Split.test`."""
     test, notes = _read_test(data, protocol, level)
-    with _explained_by(notes):
-        _require_scorable(test, protocol)
+    with explained_by(notes):
+        require_scorable(test, protocol)
     return test[TEST_COLUMNS].reset_index(drop=True)
 
 
@@ -143,29 +140,6 @@ def used_rows(table: pd.DataFrame) -> pd.DataFrame:
     if table.split.isin(["test", "query", "gallery"]).any():
         return table[table.split != "val"]
     return table.assign(split=table.split.mask(table.split == "val", "test"))
-
-
-def is_scorable(test: pd.DataFrame, protocol: str) -> bool:
-    """Whether a score on these images would mean something."""
-    return not _why_unscorable(test, protocol)
-
-
-def _require_disjoint(train: pd.DataFrame, test: pd.DataFrame, protocol: str) -> None:
-    """Refuse a file, or under the open protocol a class, that is listed for both training and test.
-
-    Queries and a gallery may show trained classes, as a shop's do, and the gallery's own pictures may be trained on.
-    """
-    if test.empty:
-        return
-    if shared_files := _shared_files(train, test[test.split != "gallery"]):
-        raise UserError(f"These files are in both training and test:\n{listing(shared_files)}")
-    test = test[test.split == "test"]
-    if protocol == "open" and (shared := set(train.label.unique()) & set(test.label.unique())):
-        raise UserError(
-            "The test classes must be unseen, but these are in both training and test. To test on other images of the "
-            "training classes, give those the splits query and gallery to score a search, or to score a classifier, "
-            f"set protocol=closed.\n{listing(sorted(shared))}"
-        )
 
 
 def _describe_trained_queries(train: pd.DataFrame, test: pd.DataFrame) -> list[str]:
@@ -185,7 +159,7 @@ def _given_sides(table: pd.DataFrame, config: Config) -> tuple[pd.DataFrame, pd.
     test = _test_rows(table)
     if config.protocol == "closed":
         test = _as_test(test[test.label.isin(train.label.unique())])
-    _require_disjoint(train, test, config.protocol)
+    require_disjoint(train, test, config.protocol)
     return train, test
 
 
@@ -232,7 +206,7 @@ def _hold_out(train: pd.DataFrame, config: Config, setting: str) -> tuple[pd.Dat
             raise UserError(f"{setting}={fraction} finds no image to hold out: each class has only one to train on.")
     else:
         classes = shuffled(train.label.unique(), config.split_seed, setting)
-        _require_two_classes(classes)
+        require_two_classes(classes)
         if len(classes) < 4:
             raise UserError(
                 f"{setting}={fraction} needs at least 4 classes, 2 to train on and 2 to score, but has {len(classes)}: "
@@ -254,7 +228,7 @@ def _in_stages(train: pd.DataFrame, config: Config) -> pd.DataFrame:
 def _stage_of_rows(train: pd.DataFrame, config: Config) -> pd.Series | int:
     """Each row's stage; the numbers may have gaps."""
     classes = list(train.label.unique())
-    _require_two_classes(classes)
+    require_two_classes(classes)
     if config.joint:
         return 1
     if config.shuffle_classes:
@@ -277,85 +251,3 @@ def _stage_of_rows(train: pd.DataFrame, config: Config) -> pd.Series | int:
 def _keep_shots(train: pd.DataFrame, config: Config) -> pd.DataFrame:
     shots = config.shots
     return train if shots is None else train[draw_images(train, lambda _: shots, config.split_seed, "shots")]
-
-
-def _require_two_classes(classes: list[str]) -> None:
-    if len(classes) < 2:
-        found = f"only the class {classes[0]!r}" if classes else "no class left"
-        raise UserError(f"The training images have {found}. Add another class. {ONE_CLASS_ADVICE}")
-
-
-def _require_trainable(split: Split, config: Config) -> None:
-    first = split.train.label[split.train.stage == 1].unique()
-    if len(first) < 2:
-        classes = len(split.train_classes)
-        raise UserError(
-            f"The first stage has 1 class, {first[0]!r}, and needs at least 2 to tell apart "
-            f"(training classes: {classes}, stages: {split.stages}). Set stages to {classes // 2} or fewer."
-        )
-    _require_rivals(split.train, config)
-
-
-def _require_rivals(train: pd.DataFrame, config: Config) -> None:
-    classes = train.groupby("stage").label.nunique()
-    if config.absent_weight == 0 and config.choices.retention != "replay" and classes.min() == 1:
-        raise UserError(
-            f"Stage {classes.idxmin()} has one class, and absent_weight=0 masks all others, so it has nothing to tell "
-            "apart. Set absent_weight above 0, or put more classes in the stage."
-        )
-
-
-def _require_scorable(test: pd.DataFrame, protocol: str) -> None:
-    if reason := _why_unscorable(test, protocol):
-        raise UserError(reason)
-
-
-def _why_unscorable(test: pd.DataFrame, protocol: str) -> str:
-    if test.empty:
-        return "No test image is left."
-    kinds = set(test.split.unique())
-    if kinds not in ({"test"}, {"query", "gallery"}):
-        return (
-            f"The test set has {' and '.join(sorted(kinds))} rows. It needs either both query and gallery rows, "
-            "or only test rows, which are each ranked against the others."
-        )
-    queries, gallery = query_and_gallery(test)
-    searched = test if gallery is None else test.iloc[gallery]
-    if searched.label.nunique() < 2:
-        return (
-            f"The {'test set' if gallery is None else 'gallery'} has only one class, {searched.label.iloc[0]!r}, "
-            f"so no answer could be wrong. {ONE_CLASS_ADVICE}"
-        )
-    if protocol == "closed":  # top-1 accuracy needs no partners
-        return ""
-    if gallery is None:
-        has_partners = test.label.duplicated().any()
-    else:
-        if shared := _shared_files(test.iloc[queries], searched):
-            return f"These files are in both query and gallery, so they would find themselves:\n{listing(shared)}"
-        has_partners = test.label.iloc[queries].isin(searched.label.unique()).any()
-    if not has_partners:
-        return (
-            f"No query has a partner: none of the {test.label.nunique():,} test classes has an image to search with "
-            "and another to find. Add images of these classes."
-        )
-    return ""
-
-
-def _shared_files(one: pd.DataFrame, other: pd.DataFrame) -> list[str]:
-    """The files that both tables list, under the same path or through a link."""
-    here = real_paths(one.path.tolist())
-    there = real_paths(other.path.tolist())
-    pairs = sorted((here[real], there[real]) for real in here.keys() & there.keys())
-    return [first if first == second else f"{first}, which is also {second}" for first, second in pairs]
-
-
-@contextmanager
-def _explained_by(notes: list[str]) -> Iterator[None]:
-    """Add the notes to a refusal, since what was left out may be its cause."""
-    try:
-        yield
-    except UserError as error:
-        if not notes:
-            raise
-        raise UserError("\n".join([str(error), *notes])) from error

@@ -7,6 +7,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple, TypeAlias, cast
 
+import numpy as np
 import pandas as pd
 
 from dparl_kit.config import IN_MEMORY, InMemory
@@ -225,3 +226,10 @@ def _describe_missing(missing: list[str], present: list[str]) -> str:
     if damaged := [f"{path}: {cause}" for path, cause in find_unreadable(present).items()]:
         message += f"\nUnreadable files ({len(damaged):,}):\n{listing(damaged, 1000)}"
     return message
+
+
+def query_and_gallery(table: pd.DataFrame) -> tuple[np.ndarray, np.ndarray | None]:
+    """The positions of the queries and of the gallery, which is None where each image is ranked against the others."""
+    if "split" not in table or not (table.split == "gallery").any():
+        return np.arange(len(table)), None
+    return np.flatnonzero(table.split != "gallery"), np.flatnonzero(table.split == "gallery")

@@ -8,7 +8,8 @@ import plotly.graph_objects as go
 import torch
 
 from dparl_kit.data.images import Source, UnreadableImage
-from dparl_kit.data.split import Split, query_and_gallery
+from dparl_kit.data.split import Split
+from dparl_kit.data.table import query_and_gallery
 from dparl_kit.data.views import thumbnail
 from dparl_kit.errors import UserError
 from dparl_kit.metrics.neighbours import nearest

@@ -247,12 +247,13 @@ def plot_stages(study: Study, systems: Sequence[str] | None = None) -> go.Figure
 
 
 def _curve_styles(system_of: Mapping[str, str]) -> dict[str, dict]:
-    """For each label, its system's colour and marker; where labels share a system, one of their own."""
-    systems = list(system_of.values())
-    spares = zip(itertools.cycle(SPARE_COLOURS), itertools.cycle(SPARE_MARKERS))
+    """For each label, its system's colour and marker; where another label has that colour too, a spare one."""
+    shades = [colour(system) for system in system_of.values()]
+    unused = [shade for shade in SPARE_COLOURS if shades.count(shade) != 1]
+    spares = zip(itertools.cycle(unused or SPARE_COLOURS), itertools.cycle(SPARE_MARKERS))
     styles = {}
-    for name, system in system_of.items():
-        shade, symbol = (colour(system), marker(system)) if systems.count(system) == 1 else next(spares)
+    for (name, system), own in zip(system_of.items(), shades, strict=True):
+        shade, symbol = (own, marker(system)) if shades.count(own) == 1 else next(spares)
         styles[name] = {
             "name": plain(name),
             "legendgroup": name,

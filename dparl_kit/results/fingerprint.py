@@ -11,6 +11,10 @@ from dparl_kit.config import LOGISTICS, Config
 from dparl_kit.data.cache import digests
 from dparl_kit.data.split import Split
 
+# A fingerprint leaves out each setting that has its first default, so that a release that adds a setting still finds
+# earlier runs. Where a default changes, its first value goes here: otherwise those runs would pass for the new one's.
+FIRST_DEFAULTS = Config(gain=0.1, scale=32, margin=0.3).settings
+
 
 def fingerprint(config: Config, split: Split, unread: Collection[str], **facts: object) -> str:
     """`unread` lists the settings that the method ignores. `facts` are the weights, the code and the like.
@@ -18,8 +22,7 @@ def fingerprint(config: Config, split: Split, unread: Collection[str], **facts: 
     What a setting stands for takes its place: content for a path, and the outcome for `auto` or `None`.
     """
     config = config.replace(whiten=config.whitens)
-    # Only what departs from the paper's recipe, so that a release that adds a setting still finds earlier runs.
-    settings = {name: value for name, value in config.settings.items() if value != getattr(Config, name)}
+    settings = {name: value for name, value in config.settings.items() if value != FIRST_DEFAULTS[name]}
     settings = {name: value for name, value in settings.items() if name not in (*LOGISTICS, *unread, "labels")}
     settings |= config.choices._asdict() | facts
     settings["method"] = config.name

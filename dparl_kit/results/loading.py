@@ -27,7 +27,8 @@ from dparl_kit.results.fingerprint import format_1_weights
 from dparl_kit.results.run import Run
 from dparl_kit.storage import relocate
 
-UNTRAINED = {"backbone": "vit_small_patch14_dinov2.lvd142m", "image_size": 224, "fit": "squash", "test_crop": 1.0}
+# The whole picture at 252 pixels has as much detail as the usual central crop at 224.
+UNTRAINED = {"backbone": "vit_small_patch14_dinov2.lvd142m", "image_size": 252}
 PRETRAINED_SETTINGS = (
     *("weights", "pretrained", "image_size", "fit", "test_crop"),
     *("device", "precision", "compile", "accumulate"),
@@ -156,7 +157,9 @@ def pretrained(backbone: str | None = None, **settings: object) -> Model:
     for name in settings:
         require_one_of("setting for a pretrained model", name, PRETRAINED_SETTINGS)
     given = {name: value for name, value in (settings | {"backbone": backbone}).items() if value is not None}
-    config = Config(method="zero_shot", compile=False).replace(**UNTRAINED | given)
+    if given.get("backbone", UNTRAINED["backbone"]) == UNTRAINED["backbone"]:  # others may take only the usual size
+        given = UNTRAINED | given
+    config = Config(method="zero_shot", fit="squash", test_crop=1, compile=False).replace(**given)
     hardware = Hardware.choose(config)
     return Model(None, Network(config, with_loss=False).place(hardware.device, hardware.dtype, hardware.compiled))
 

@@ -146,10 +146,11 @@ class Study:
         """
         against = against or next(iter(self.variants))
         require_one_of("variant", against, self.variants)
-        reference, rows = self._class_scores(against), {}
+        reference, test_set, rows = self._class_scores(against), self._test_set(against), {}
         for name in self.variants:
             scores = self._class_scores(name)
-            if name != against and len(scores) >= FEWEST_TO_COMPARE and scores.queries.equals(reference.queries):
+            is_comparable = min(len(scores), len(reference)) >= FEWEST_TO_COMPARE and self._test_set(name) == test_set
+            if name != against and is_comparable:
                 gains = scores.recall_at_1 - reference.recall_at_1
                 rows[name] = (np.average(gains, weights=scores.queries), *mean_interval(gains, scores.queries))
         return pd.DataFrame.from_dict(rows, orient="index", columns=["difference", "low", "high"])
@@ -183,12 +184,20 @@ class Study:
         footnote = self._footnote(columns, against if len(differences) else None)
         return Table(cells.reset_index(names="Variant"), self.title, footnote, numbers.reset_index(names="variant"))
 
+    def _stored_runs(self, variant: str) -> list[Run]:
+        """The variant's finished runs; none if the folder of one is gone."""
+        paths = self.finished.path[self.finished.variant == variant]
+        return [Run(path) for path in paths] if all(Path(path).is_dir() for path in paths) else []
+
+    def _test_set(self, variant: str) -> set[tuple[str, ...]]:
+        """What the variant was scored on, by content."""
+        tables = [run.split.test[["digest", "label", "split"]] for run in self._stored_runs(variant)]
+        return {row for table in tables for row in table.itertuples(index=False, name=None)}
+
     def _class_scores(self, variant: str) -> pd.DataFrame:
         """Each test class's means over the variant's stages and seeds; none if a run lacks them."""
-        paths = self.finished.path[self.finished.variant == variant]
-        runs = [Run(path) for path in paths if Path(path).is_dir()]
-        tables = [run.class_scores(stage) for run in runs for stage in range(1, run.stages + 1)]
-        if not tables or len(runs) < len(paths) or any(table.empty for table in tables):
+        tables = [run.class_scores(stage) for run in self._stored_runs(variant) for stage in range(1, run.stages + 1)]
+        if not tables or any(table.empty for table in tables):
             return pd.DataFrame(columns=CLASS_COLUMNS)
         return pd.concat(tables).groupby("label").mean()
 

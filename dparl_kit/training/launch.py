@@ -6,7 +6,8 @@ import pandas as pd
 
 from dparl_kit.config import LOGISTICS, Config
 from dparl_kit.data.files import missing_files
-from dparl_kit.data.split import Split, is_scorable, load_later_split, load_split
+from dparl_kit.data.refusals import is_scorable
+from dparl_kit.data.split import Split, load_later_split, load_split
 from dparl_kit.data.table import Data
 from dparl_kit.errors import UserError, require_one_of
 from dparl_kit.results.checkpoints import read_checkpoint

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 
 from dparl_kit.data.batches import as_floats, prefetched, to_device
 from dparl_kit.data.cache import CachedImages
-from dparl_kit.data.split import query_and_gallery
+from dparl_kit.data.table import query_and_gallery
 from dparl_kit.errors import UserError
 from dparl_kit.metrics.retrieval import query_scores, summarise
 from dparl_kit.model.hardware import embedding_batch

@@ -6,7 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dparl_kit import Config, UserError
-from dparl_kit.data.split import is_scorable, load_later_split, load_split, load_test, query_and_gallery, split_table
+from dparl_kit.data.refusals import is_scorable
+from dparl_kit.data.split import load_later_split, load_split, load_test, split_table
+from dparl_kit.data.table import query_and_gallery
 
 
 def table(classes, images=4, root="/photos", **columns):

@@ -32,7 +32,7 @@ def test_the_mapping_is_two_linear_layers_and_a_norm_with_a_small_gain(queries):
     for query, prefixes in zip(queries, source(queries), strict=True):
         rows = (source.up.weight @ source.down.weight @ query).view(BLOCKS, 8, WIDTH)
         spread = (rows.var(dim=2, correction=0, keepdim=True) + 1e-5).sqrt()
-        torch.testing.assert_close(prefixes, 0.1 * (rows - rows.mean(dim=2, keepdim=True)) / spread)
+        torch.testing.assert_close(prefixes, 0.4 * (rows - rows.mean(dim=2, keepdim=True)) / spread)
 
 
 def test_the_static_prefix_ignores_the_image(queries):

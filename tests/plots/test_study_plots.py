@@ -6,6 +6,8 @@ import pytest
 from sweep_rows import row
 
 import dparl_kit as dk
+from dparl_kit.plots.studies import _curve_styles
+from dparl_kit.plots.theme import colour
 
 
 def traces(figure, name):
@@ -49,3 +51,11 @@ def test_stage_curves_are_means_over_the_seeds_each_in_its_own_colour(tiny):
     (a,), (b,) = traces(figure, "A"), traces(figure, "B")
     assert b.y == pytest.approx(np.mean([dk.Run(path).metrics.recall_at_1 for path in rows.path[2:]], axis=0))
     assert a.line.color != b.line.color
+
+
+def test_systems_of_ones_own_never_share_a_colour():
+    names = [f"mine_{number}" for number in range(6)]
+    assert len({colour(name) for name in names}) < len(names)
+    styles = _curve_styles(dict(zip(names, names, strict=True)) | {"LoRA": "lora"})
+    assert len({style["line"]["color"] for style in styles.values()}) == len(styles)
+    assert styles["LoRA"]["line"]["color"] == colour("lora")

@@ -11,6 +11,7 @@ import pytest
 from conftest import write_classes
 
 import dparl_kit as dk
+from dparl_kit.results.fingerprint import FIRST_DEFAULTS
 from dparl_kit.training import plan
 
 
@@ -50,10 +51,18 @@ def test_a_stored_run_is_reused_and_learns_on(shop, run, tmp_path, monkeypatch):
 
 def test_the_defaults_that_fingerprints_leave_out_have_not_changed(run):
     """Fingerprints name only departures from defaults, so a new default would pass an old run off as another."""
-    departures = {name for name, value in vars(run.config).items() if value != getattr(dk.Config(), name)}
+    departures = {name for name, value in vars(run.config).items() if value != FIRST_DEFAULTS.get(name, value)}
     sizes = {"image_size", "rank", "prompt_blocks", "adapter_width", "memory_size", "epochs", "batch_size"}
     places = {"data", "out", "weights", "backbone", "device", "precision"}
     assert departures == sizes | places | {"holdout", "stages", "whiten"}
+
+
+@pytest.mark.parametrize("setting", ["gain", "scale", "margin"])
+def test_a_run_with_an_earlier_default_does_not_pass_for_one_with_todays(shop, run, setting, monkeypatch):
+    monkeypatch.setattr(plan, "__version__", "a later release")
+    config = run.config.replace(data=shop / "photos", weights=shop / "random_weights.safetensors", out=shop / "trained")
+    assert dk.find_run(config).path == run.path
+    assert dk.find_run(config.replace(**{setting: getattr(dk.Config(), setting)})) is None
 
 
 def test_a_run_with_a_setting_from_a_later_release_is_refused_by_name(run):

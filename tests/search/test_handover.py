@@ -42,6 +42,12 @@ def test_a_folder_alone_is_searched_by_a_pretrained_backbone(hub, products, tmp_
         dk.pretrained(epochs=2)
 
 
+def test_only_the_default_backbone_reads_a_larger_picture():
+    default = dk.pretrained(pretrained=False).config
+    named, other = (dk.pretrained(name, pretrained=False).config for name in (default.backbone, TINY["backbone"]))
+    assert (default.image_size, named.image_size, other.image_size) == (252, 252, 224)
+
+
 def test_a_pretrained_model_is_a_runs_stage_0(model, untrained, products):
     backbone = dk.load(model.run, 0)
     assert untrained.identity == backbone.identity

@@ -4,6 +4,7 @@ import statistics
 
 import pandas as pd
 import pytest
+from conftest import write_classes
 from sweep_rows import row
 
 import dparl_kit as dk
@@ -117,3 +118,11 @@ def test_differences_are_those_of_the_means_and_only_between_runs_on_the_same_qu
     assert differences.low["LoRA"] < differences.difference["LoRA"] < differences.high["LoRA"]
     assert study.differences("LoRA").high["None"] == pytest.approx(-differences.low["LoRA"])
     assert study.table().cells.set_index("Variant").Difference.notna().sum() == 1
+
+
+@pytest.mark.slow
+def test_other_photos_of_the_same_classes_are_not_the_same_queries(tiny, tmp_path):
+    seeds = {"photos": 0, "copies": 0, "others": 1}
+    variants = {name: {"data": write_classes(tmp_path / name, range(14), images=3, seed=seeds[name])} for name in seeds}
+    study = dk.Study(dk.sweep(tiny.replace(method="zero_shot", stages=1), False, variants=variants))
+    assert study.differences().difference.to_dict() == {"copies": 0}

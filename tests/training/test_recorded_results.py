@@ -30,7 +30,8 @@ def bitmaps(photos, tmp_path_factory):
 
 
 def run_of(system, photos, out):
-    settings = TINY | {"epochs": 2, "lr": 0.003, "queue_size": 2, "stages": 3} | RECORDED[system]["settings"]
+    settings = TINY | {"epochs": 2, "lr": 0.003, "queue_size": 2, "stages": 3}
+    settings |= {"gain": 0.1, "scale": 32, "margin": 0.3} | RECORDED[system]["settings"]  # that version's defaults
     files = {"weights": WEIGHTS, "generator_weights": [WEIGHTS] * len(settings.get("generators", []))}
     return train(dk.Config(**settings | files, data=photos, out=out))
 

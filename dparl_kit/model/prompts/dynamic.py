@@ -39,7 +39,7 @@ class DynamicPrompts(PromptSource):
         self.down = nn.Linear(self.query_width, config.rank, bias=False)
         self.up = nn.Linear(config.rank, config.prompt_blocks * config.prompt_length * width, bias=False)
         self.norm = nn.LayerNorm(width)
-        # With the usual gain of 1, random prefixes swamp the pretrained keys and values.
+        # Training hardly moves the gain. At the usual 1, prefixes swamp the pretrained keys and values.
         nn.init.constant_(self.norm.weight, config.gain)
 
     def start_stage(self, stage: int) -> None:

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from dparl_kit.data.split import query_and_gallery
+from dparl_kit.data.table import query_and_gallery
 from dparl_kit.metrics.histograms import pair_histograms
 from dparl_kit.metrics.neighbours import nearest
 from dparl_kit.metrics.retrieval import query_scores

@@ -46,7 +46,12 @@ def stated_settings(configs: Iterable[Config]) -> list[str]:
 
 def differing_settings(configs: Sequence[Config]) -> list[str]:
     """Those of them in which the configs differ."""
-    return [name for name in stated_settings(configs) if len({getattr(config, name) for config in configs}) > 1]
+    staged = [config for config in configs if not config.joint]  # joint training has one stage, whatever is set
+    return [
+        name
+        for name in stated_settings(configs)
+        if len({getattr(config, name) for config in (staged if name == "stages" else configs)}) > 1
+    ]
 
 
 def setting_text(config: Config, name: str) -> str:

@@ -111,7 +111,7 @@ class Study:
     @property
     def caption(self) -> str:
         """What all variants share: the data, the preset, each departure from it, and the number of seeds."""
-        config = self.configs[0]
+        config = min(self.configs, key=lambda config: config.joint)  # which has the true number of stages
         shared = [name for name in stated_settings(self.configs) if name not in self.differing]
         parts = []
         if "data" in shared:

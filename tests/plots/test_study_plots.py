@@ -54,8 +54,8 @@ def test_stage_curves_are_means_over_the_seeds_each_in_its_own_colour(tiny):
 
 
 def test_systems_of_ones_own_never_share_a_colour():
-    names = [f"mine_{number}" for number in range(6)]
-    assert len({colour(name) for name in names}) < len(names)
+    names = [name for name in (f"mine_{number}" for number in range(100)) if colour(name) == colour("mine_0")][:3]
+    assert len(names) == 3
     styles = _curve_styles(dict(zip(names, names, strict=True)) | {"LoRA": "lora"})
     assert len({style["line"]["color"] for style in styles.values()}) == len(styles)
     assert styles["LoRA"]["line"]["color"] == colour("lora")

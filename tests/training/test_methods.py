@@ -86,6 +86,8 @@ def swatches(tmp_path_factory):
 def test_it_learns(system, swatches):
     """Retrieval improves, which training the prototypes alone cannot bring about."""
     schedule = {"epochs": 12, "batch_size": 18, "lr": 0.02, "backbone_lr": 0.001, "prototypes": "means"}
+    # A random backbone's keys and values are small, and twelve steps need a firm loss.
+    schedule |= {"gain": 0.1, "scale": 32, "margin": 0.3}
     if system.config.lora_layers == "all":
         schedule["lr"] = 0.003  # so many adapters would overshoot
     run = train(system.config, data=swatches, holdout=0, stages=1, **schedule)

@@ -57,13 +57,13 @@ def test_the_teacher_stays_as_it_was_and_distils_over_the_old_classes():
     student.start_stage(["a", "b", "c"])
     teacher = dk.Distillation(student.config)
     teacher.before_stage(student, SimpleNamespace(number=2))
-    taught = (32 * student.loss.cosines(student(pixels)).detach() / 2).softmax(dim=1)
+    taught = (16 * student.loss.cosines(student(pixels)).detach() / 2).softmax(dim=1)
     student.start_stage(["d", "e"])
     for weight in student.parameters():
         weight.data += 0.02 * torch.randn_like(weight)
 
     features = student(pixels)
-    answered = (32 * student.loss.cosines(features)[:, :3] / 2).softmax(dim=1)
+    answered = (16 * student.loss.cosines(features)[:, :3] / 2).softmax(dim=1)
     expected = 2**2 * (taught * (taught / answered).log()).sum(dim=1)
     torch.testing.assert_close(teacher.penalty(student, pixels, features, None), expected)
 

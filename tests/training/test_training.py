@@ -238,8 +238,8 @@ def test_the_rate_rises_through_the_warm_up_and_then_decays(tiny):
 
 def test_weight_decay_shrinks_a_weight_by_the_rate_times_itself(tiny):
     plain, decayed = (learned(train(tiny, stages=1, batch_size=64, weight_decay=decay)) for decay in (0, 50))
-    name = "prompts.norm.weight"  # it starts at the gain, 0.4, and the stage is one step
-    torch.testing.assert_close(plain[name] - decayed[name], torch.full((64,), 0.001 * 50 * 0.4))
+    name = "prompts.norm.weight"  # it starts at the gain, 0.1, and the stage is one step
+    torch.testing.assert_close(plain[name] - decayed[name], torch.full((64,), 0.001 * 50 * 0.1))
 
 
 def test_ks_names_the_recalls_in_the_table(tiny):

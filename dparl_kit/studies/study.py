@@ -219,7 +219,7 @@ class Study:
             return numbers
         if (scores.max() - scores.min() > 0.05).any():
             return numbers.assign(pretrained_recall_at_1=self.pretrained("mean_recall_at_1"))
-        if PRETRAINED in self.variants:
+        if PRETRAINED in self.variants or any(config.name == "zero_shot" for config in self.configs):
             return numbers
         return pd.concat([scores.mean().to_frame(PRETRAINED).T, numbers])[numbers.columns]
 

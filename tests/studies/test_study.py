@@ -30,6 +30,11 @@ def test_seeds_are_averaged_under_the_pretrained_backbone():
     assert "Settings" not in table
 
 
+def test_the_pretrained_backbone_has_one_row_whatever_its_label():
+    table = cells(row(30, method="zero_shot"), row(50, preset="paper"))
+    assert list(table.index) == ["Pretrained backbone, preset=demo", "DPaRL, preset=paper"]
+
+
 def test_backbones_that_differ_are_not_averaged():
     table = cells(row(50, image_size=64, pretrained=20), row(60, image_size=96, pretrained=35))
     assert table["Pretrained backbone's Recall@1"].to_dict() == {

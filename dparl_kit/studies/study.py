@@ -148,9 +148,10 @@ class Study:
         require_one_of("variant", against, self.variants)
         reference, test_set, rows = self._class_scores(against), self._test_set(against), {}
         for name in self.variants:
+            if name == against:
+                continue
             scores = self._class_scores(name)
-            is_comparable = min(len(scores), len(reference)) >= FEWEST_TO_COMPARE and self._test_set(name) == test_set
-            if name != against and is_comparable:
+            if min(len(scores), len(reference)) >= FEWEST_TO_COMPARE and self._test_set(name) == test_set:
                 gains = scores.recall_at_1 - reference.recall_at_1
                 rows[name] = (np.average(gains, weights=scores.queries), *mean_interval(gains, scores.queries))
         return pd.DataFrame.from_dict(rows, orient="index", columns=["difference", "low", "high"])

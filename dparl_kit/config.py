@@ -54,6 +54,7 @@ RECOMMENDED: dict[str, Any] = {
     "margin": 0.2,
     "prototypes": "means",
     "absent_weight": 0.01,
+    "projector": True,
     "epochs": 5,
     "batch_size": 32,
     "min_crop": 0.5,
@@ -83,6 +84,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "image_size": 224,
         "stages": 1,
         "holdout": 0.1,
+        "projector": False,
         "batch_size": 16,
         "patch_share": 0.4,
     },
@@ -167,6 +169,7 @@ class Config:
     margin: float = within(0.1, 0, 1.5)
     prototypes: Literal["random", "means"] = "random"
     absent_weight: float = within(1.0, 0, 1)
+    projector: bool = False
 
     # Retention
     memory_size: int = within(2000, 1)

@@ -30,6 +30,9 @@ class Loss(nn.Module):
     def before_stage(self, labels: Tensor, present: Tensor, embed: Callable[[], Tensor]) -> None:
         """Look at a stage: its images' labels, the classes that its batches may hold, and on request its embeddings."""
 
+    def after_stage(self) -> None:
+        """Drop what served this stage alone, before the stage is saved."""
+
     def forward(self, embeddings: Tensor, labels: Tensor) -> Tensor:
         """One number, or one for each image. The embeddings are float32, and not yet of unit length."""
         raise NotImplementedError
@@ -37,7 +40,32 @@ class Loss(nn.Module):
 
 LOSSES = Registry[type[Loss]]("loss", Loss)
 register_loss = LOSSES.register
-PROTOTYPE_SETTINGS = ("scale", "margin", "prototypes", "absent_weight")
+PROTOTYPE_SETTINGS = ("scale", "margin", "prototypes", "absent_weight", "projector")
+PROJECTOR_WIDTH = 768  # 3,072 scored lower on validation classes, behind a narrow backbone and a wide one alike
+
+
+class Projector(nn.Module):
+    """A new MLP for each stage, with prototypes of its own. What a backbone learns through one serves unseen classes
+    better (Wang et al., CVPR 2022). No search sees it.
+    """
+
+    def __init__(self, embeddings: Tensor, labels: Tensor, classes: int) -> None:
+        super().__init__()
+        width = embeddings.shape[1]
+        self.mlp = nn.Sequential(
+            nn.Linear(width, PROJECTOR_WIDTH),
+            nn.BatchNorm1d(PROJECTOR_WIDTH, track_running_stats=False),
+            nn.ReLU(),
+            nn.Linear(PROJECTOR_WIDTH, width),
+        )
+        self.prototypes = nn.Parameter(0.01 * torch.randn(classes, width))
+        self.to(embeddings.device)
+        with torch.no_grad():
+            self.prototypes[labels.unique()] = _mean_directions(self.mlp(embeddings), labels)
+
+    def forward(self, embeddings: Tensor) -> Tensor:
+        """The cosines to its prototypes: (images, width) to (images, classes)."""
+        return _cosines(self.mlp(embeddings), self.prototypes)
 
 
 class PrototypeLoss(Loss):
@@ -50,6 +78,7 @@ class PrototypeLoss(Loss):
         self.prototypes = nn.Parameter(torch.empty(0, width))
         self.register_buffer("rival_weights", torch.empty(0), persistent=False)
         self.old_classes = 0
+        self.projector: Projector | None = None
 
     def grow(self, classes: int) -> None:
         self.old_classes = len(self.prototypes)
@@ -60,23 +89,33 @@ class PrototypeLoss(Loss):
     @torch.no_grad()
     def before_stage(self, labels: Tensor, present: Tensor, embed: Callable[[], Tensor]) -> None:
         if self.config.prototypes == "means":
-            means, _ = class_means(F.normalize(embed(), dim=1), labels)
             is_new = labels.unique() >= self.old_classes
-            self.prototypes[self.old_classes :] = F.normalize(means[is_new], dim=1)
+            self.prototypes[self.old_classes :] = _mean_directions(embed(), labels)[is_new]
         # No image pulls back for an absent class, so the cheapest way to beat it is to move every embedding away at
         # once. Over many small stages, that drift wears the backbone down.
         self.rival_weights.fill_(self.config.absent_weight).index_fill_(0, present, 1)
+        if self.config.projector and len(present) > 1 and len(labels) > 1:
+            self.projector = Projector(embed(), labels, len(self.prototypes))
+
+    def after_stage(self) -> None:
+        self.projector = None
 
     def cosines(self, embeddings: Tensor) -> Tensor:
         """(images, width) to (images, classes)."""
-        return F.normalize(embeddings.float(), dim=1) @ F.normalize(self.prototypes, dim=1).T
+        return _cosines(embeddings, self.prototypes)
 
     def with_margin(self, cos: Tensor) -> Tensor:
         """What stands in the softmax for the cosine to the image's own prototype."""
         return cos
 
     def forward(self, embeddings: Tensor, labels: Tensor) -> Tensor:
-        cosines, own = self.cosines(embeddings), labels[:, None]
+        losses = self._cross_entropy(self.cosines(embeddings), labels)
+        if self.projector is None or len(labels) == 1:  # BatchNorm needs two images
+            return losses
+        return losses + self._cross_entropy(self.projector(embeddings), labels)
+
+    def _cross_entropy(self, cosines: Tensor, labels: Tensor) -> Tensor:
+        own = labels[:, None]
         cosines = cosines.scatter(1, own, self.with_margin(cosines.gather(1, own)))
         return F.cross_entropy(self.config.scale * cosines + self.rival_weights.log(), labels, reduction="none")
 
@@ -103,3 +142,13 @@ class CosFace(PrototypeLoss):
 
     def with_margin(self, cos: Tensor) -> Tensor:
         return cos - self.config.margin
+
+
+def _cosines(vectors: Tensor, prototypes: Tensor) -> Tensor:
+    return F.normalize(vectors.float(), dim=1) @ F.normalize(prototypes, dim=1).T
+
+
+def _mean_directions(vectors: Tensor, labels: Tensor) -> Tensor:
+    """A unit vector for each label that occurs, in the labels' order."""
+    means, _ = class_means(F.normalize(vectors, dim=1), labels)
+    return F.normalize(means, dim=1)

@@ -46,7 +46,7 @@ class Network(nn.Module):
             self.width = self.backbone.width
             self.prompts = source(config, self.width, [model.width for model in self.generators] or [self.width])
             # Where nothing trains, random prototypes would stay random.
-            loss_config = config if self.learns else config.replace(prototypes="means")
+            loss_config = config if self.learns else config.replace(prototypes="means", projector=False)
             self.loss = (LOSSES[config.loss] if with_loss else Loss)(loss_config, self.width)
         self.whitening = Whitening(self.width) if config.whitens else None
         self.projection = Projection(self.width, config.dimension) if config.dimension else None

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.amp import GradScaler
 
 from dparl_kit import rng
@@ -25,7 +25,7 @@ class Gradients:
         self.objective = objective
         self.scaler = scaler
         self.group = group
-        self.per_image = all(map(_is_per_image, terms))
+        self.per_image = all(map(_is_per_image, terms)) and not _normalises_batches(network.loss)
         self.passes = network.config.accumulate  # for this process's share of a batch
 
         # All gradients lie in one buffer, with the loss at its end, so that the processes add them up at once.
@@ -123,3 +123,7 @@ def _total(terms: list[Tensor | float], images: int) -> Tensor:
 def _is_per_image(term: object) -> bool:
     """A subclass may have added a term over pairs, so only a class's own word counts."""
     return vars(type(term)).get("per_image", False)
+
+
+def _normalises_batches(loss: nn.Module) -> bool:
+    return any(isinstance(layer, nn.BatchNorm1d) for layer in loss.modules())

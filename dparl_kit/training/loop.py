@@ -1,7 +1,7 @@
 """The stage loop. Every method goes through it, and it names none of them."""
 
 from collections.abc import Iterable, Sequence
-from functools import partial
+from functools import cache, partial
 
 from torch import Tensor
 
@@ -29,12 +29,13 @@ def learn_stages(network: Network, stages: Iterable[Stage], state: dict[str, Ten
             for hook in hooks:
                 hook.before_stage(network, stage)
             network.start_stage(stage.classes)  # a new stage token, and a prototype for each new class
-            network.loss.before_stage(stage.labels, stage.present, partial(stage.features, network))
+            network.loss.before_stage(stage.labels, stage.present, cache(partial(stage.features, network)))
 
         if network.learns:
             train_stage(network, stage, hooks, recorder)
 
         with rng.seeded("after a stage", config.seed, stage.number, device=network.device), keeping_state(retention):
+            network.loss.after_stage()
             for hook in hooks:
                 hook.after_stage(network, stage)
 

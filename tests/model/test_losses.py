@@ -79,3 +79,40 @@ def test_cosface_equals_pytorch_metric_learnings():
     theirs.W.data = head.prototypes.detach().T.clone()
     features, labels = torch.randn(40, 16), torch.randint(7, (40,))
     torch.testing.assert_close(head(features, labels).mean(), theirs(features, labels))
+
+
+def with_projector(labels, present):
+    """A loss over five classes, about to train on a stage with these labels, and that stage's embeddings."""
+    head = head_of(5, 8, CosFace, projector=True, prototypes="means", absent_weight=0)
+    features = torch.randn(len(labels), 8)
+    head.old_classes = min(labels)
+    head.before_stage(torch.tensor(labels), torch.tensor(present), lambda: features)
+    return head, features
+
+
+def test_the_projector_adds_cosface_among_the_present_classes_behind_its_mlp():
+    labels = [2, 3, 4] * 4
+    head, features = with_projector(labels, present=[2, 3, 4])
+    first, _, _, second = head.projector.mlp
+    hidden = first(features)
+    projected = second(((hidden - hidden.mean(dim=0)) / (hidden.var(dim=0, correction=0) + 1e-5).sqrt()).relu())
+    theirs = CosFaceLoss(3, 8, margin=0.1, scale=16)
+    theirs.W.data = torch.stack([F.normalize(projected[row::3]).mean(dim=0) for row in range(3)], dim=1)
+
+    both = head(features, torch.tensor(labels))
+    head.after_stage()
+    added = both - head(features, torch.tensor(labels))
+    torch.testing.assert_close(added.mean(), theirs(projected, torch.tensor(labels) - 2))
+    assert list(head.state_dict()) == ["prototypes"]
+
+
+@pytest.mark.parametrize(
+    ("labels", "present", "batch"),
+    [([4, 4, 4], [4], 3), ([4], [0, 1, 2, 3, 4], 1), ([3, 4, 4], [3, 4], 1)],
+    ids=["one class", "one image beside replay", "a last batch of one"],
+)
+def test_the_projector_adds_nothing_where_it_has_nothing_to_compare(labels, present, batch):
+    head, features = with_projector(labels, present)
+    losses = head(features[:batch], torch.tensor(labels[:batch]))
+    head.after_stage()
+    assert torch.equal(losses, head(features[:batch], torch.tensor(labels[:batch])))

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 import torch
 from conftest import TINY
-from outcomes import learned, train, write_manifest
+from outcomes import assert_same_result, assert_same_within_rounding, interrupt, learned, train, write_manifest
 from PIL import Image
 from torch.nn import functional as F
 
@@ -32,6 +32,22 @@ def test_a_class_that_comes_back_is_not_absent(tiny, photos, tmp_path):
 def test_under_replay_no_class_is_absent(tiny):
     weighed, plain = (learned(train(tiny, retention="replay", absent_weight=weight)) for weight in (0, 1))
     torch.testing.assert_close(weighed, plain, rtol=0, atol=0)
+
+
+def test_a_projector_changes_what_is_learned_and_is_not_saved(tiny):
+    plain, projected = (learned(train(tiny, method="lora", projector=projector)) for projector in (False, True))
+    assert projected.keys() == plain.keys()
+    assert not any(torch.equal(projected[name], plain[name]) for name in plain if "lora_B" in name)
+
+
+@pytest.mark.parametrize("retention", ["none", "replay", "distill"])
+@pytest.mark.slow
+def test_with_a_projector_a_resumed_run_and_split_batches_give_the_same_run(tiny, tmp_path, retention):
+    config = tiny.replace(method="lora", projector=True, retention=retention)
+    whole = train(config, out=tmp_path / "whole")
+    interrupt(config, 2)
+    assert_same_result(train(config), whole)
+    assert_same_within_rounding(train(config, accumulate=3, out=tmp_path / "parts"), whole)
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ import sys
 import own_choices
 import pytest
 import torch
+from conftest import TINY
 from outcomes import as_words, assert_same_result, assert_same_within_rounding, train
 from processes import PATIENCE, Process
 
@@ -51,7 +52,8 @@ def test_torchrun_gives_the_same_run_and_one_process_reports_it(tiny, tmp_path):
     "settings",
     [
         {"retention": "replay", "batch_size": 7},
-        dk.PRESETS["recommended"] | {"epochs": 2, "accumulate": 8},  # embedded 8 at a time, so both processes have some
+        # It embeds 8 images at a time, so both processes have some.
+        dk.PRESETS["recommended"] | {"backbone": TINY["backbone"], "epochs": 2, "accumulate": 8},
         {"method": "dualprompt", "batch_size": 11},  # a last batch of one image
         {"retention": "distill", "protocol": "closed"},
     ],

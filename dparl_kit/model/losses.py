@@ -45,9 +45,7 @@ PROJECTOR_WIDTH = 768  # 3,072 scored lower on validation classes, behind a narr
 
 
 class Projector(nn.Module):
-    """A new MLP for each stage, with prototypes of its own. What a backbone learns through one serves unseen classes
-    better (Wang et al., CVPR 2022). No search sees it.
-    """
+    """A new MLP for each stage, with prototypes of its own. What a backbone learns through it suits unseen classes."""
 
     def __init__(self, embeddings: Tensor, labels: Tensor, classes: int) -> None:
         super().__init__()

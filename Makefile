@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
@@ -20,6 +20,7 @@ test: lint pytest
 	OMP_NUM_THREADS=1 $(MAKE) --jobs 2 notebooks
 
 # Check a new machine. It installs nothing: without .venv, it uses the Python at hand.
+gpu-check: PYTHON := python3
 gpu-check:
 	$(PYTHON) -m dparl_kit.benchmark.node_check $(ARGS)
 

@@ -1,14 +1,11 @@
 """The five choices that make a method, by name. The built-in ones are registered just as a user's are."""
 
 from collections.abc import Callable, Iterable
-from typing import Generic, TypeVar
 
 from dparl_kit.errors import UserError, require_one_of
 
-T = TypeVar("T", bound=Callable[..., object])
 
-
-class Registry(Generic[T]):
+class Registry[T: Callable[..., object]]:
     """The values that one setting can take: subclasses of `base` or, without one, functions."""
 
     def __init__(self, setting: str, base: type | None = None) -> None:

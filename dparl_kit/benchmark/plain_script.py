@@ -90,10 +90,9 @@ class Script:
 
 
 def score(embeddings: Tensor, labels: Tensor) -> dict[str, float]:
-    """Recall@1 and MAP@R. The neighbours come from torch: by default they come from faiss, which takes any GPU."""
+    """Recall@1 and MAP@R, from dot products: the embeddings have unit length."""
     from pytorch_metric_learning.distances import DotProductSimilarity
-    from pytorch_metric_learning.utils.accuracy_calculator import AccuracyCalculator
-    from pytorch_metric_learning.utils.inference import CustomKNN
+    from pytorch_metric_learning.evaluation import AccuracyCalculator, CustomKNN
 
     calculator = AccuracyCalculator(
         include=("precision_at_1", "mean_average_precision_at_r"),

@@ -4,6 +4,7 @@ import ast
 import dis
 import functools
 import hashlib
+import re
 import sys
 import sysconfig
 import types
@@ -47,6 +48,15 @@ class Code:
     @property
     def text(self) -> str:
         return "\n".join(f"# {piece.name}\n{piece.text}" for piece in self.pieces)
+
+    def reads_as(self, text: str) -> bool:
+        """Whether `text` has the same written functions, and the same value wherever both have a name.
+
+        Unlike `digest`, this ignores what Python itself puts into a dataclass or an enum, which its versions change.
+        """
+        ours, theirs = _named_texts(self.text), _named_texts(text)
+        shared_names = dict(ours).keys() & dict(theirs).keys()
+        return not any(name in shared_names or "def " in body for name, body in ours ^ theirs)
 
     def _describe(self, name: str, value: object) -> Iterator[Piece]:
         if isinstance(value, Definition):
@@ -113,6 +123,12 @@ class Code:
 
 def digest_of(root: Definition) -> str:
     return Code(root).digest
+
+
+def _named_texts(text: str) -> set[tuple[str, str]]:
+    """The name and the text of each piece in a `Code.text`."""
+    parts = re.split(r"^# (\S*)\n", text, flags=re.MULTILINE)
+    return set(zip(parts[1::2], map(str.strip, parts[2::2]), strict=True))
 
 
 def _parts(value: object) -> Mapping[str, object] | Mapping[int, object] | None:

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -15,8 +15,6 @@ from torch import Tensor
 
 from dparl_kit.config import Config
 from dparl_kit.rng import generator
-
-T = TypeVar("T")
 
 
 class Examples(NamedTuple):
@@ -120,7 +118,7 @@ def as_floats(pictures: Tensor) -> Tensor:
     return pictures.permute(0, 3, 1, 2).float().div_(255)
 
 
-def prefetched(items: Iterable[T]) -> Iterator[T]:
+def prefetched[T](items: Iterable[T]) -> Iterator[T]:
     """Make the next item in a thread while the caller works on this one.
 
     The items should be NumPy's: on Apple's GPUs, torch aborts if two threads use the device.

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import IO, TypeAlias, cast
+from typing import IO, cast
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,7 @@ from dparl_kit.data.labels import as_text
 from dparl_kit.errors import UserError
 from dparl_kit.storage import atomic, cache_root
 
-Item: TypeAlias = Source | pd.DataFrame  # a path may be a file's, a folder's or a table's
+type Item = Source | pd.DataFrame  # a path may be a file's, a folder's or a table's
 
 
 def unpair(data: object) -> tuple[object, object]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
-from typing import NamedTuple, TypeAlias, cast
+from typing import NamedTuple, cast
 
 import numpy as np
 import pandas as pd
@@ -20,7 +20,7 @@ from dparl_kit.data.manifest import Manifest
 from dparl_kit.data.spreadsheets import TABLE_SUFFIXES
 from dparl_kit.errors import UserError, listing
 
-Data: TypeAlias = Source | pd.DataFrame | InMemory | Iterable[object]
+type Data = Source | pd.DataFrame | InMemory | Iterable[object]
 
 MANIFESTS = ("manifest.csv", "manifest.tsv", "manifest.xlsx", "manifest.parquet")
 DECODE_UP_TO = 2000  # images; more would keep a user waiting for an error

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TypeAlias
 
 import pandas as pd
 import plotly.graph_objects as go
@@ -15,7 +14,7 @@ from dparl_kit.studies.tables import Table, save_table
 
 FIGURE_FORMATS = ("png", "svg", "pdf")
 TABLE_FORMATS = ("csv", "md", "tex")
-Result: TypeAlias = go.Figure | Table | pd.DataFrame
+type Result = go.Figure | Table | pd.DataFrame
 
 
 def check_formats(folder: str | os.PathLike[str] | None, formats: str | Iterable[str]) -> None:

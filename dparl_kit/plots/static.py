@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable, Coroutine
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import plotly.graph_objects as go
 
@@ -27,7 +27,6 @@ PLOTLY_CONFIG = {
 }
 WIDTH, HEIGHT = 900, 420  # of a picture whose figure states none
 Renderer = Callable[[dict, dict], bytes]  # from a figure and the options to the file's content
-T = TypeVar("T")
 
 
 class NoBrowser(UserError):
@@ -96,7 +95,7 @@ def _browser() -> Renderer | None:
     loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, daemon=True).start()
 
-    def wait(work: Coroutine[None, None, T]) -> T:
+    def wait[T](work: Coroutine[None, None, T]) -> T:
         return asyncio.run_coroutine_threadsafe(work, loop).result()
 
     async def start() -> Kaleido:

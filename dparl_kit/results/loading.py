@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import platform
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from importlib import import_module
@@ -214,7 +215,11 @@ def _has_same_code(run: Run, registry: Registry, name: str) -> bool:
             return True
         return all(piece.text in run.record["prompt_code"] for piece in Code(registry[name]).pieces)
     stored = run.record["code"]["own"].get(registry.setting)
-    return stored is None or stored["digest"] == digest_of(registry[name])
+    if stored is None:
+        return True
+    code = Code(registry[name])
+    other_python = run.record["versions"]["python"] != platform.python_version()
+    return code.digest == stored["digest"] or (other_python and code.reads_as(stored["text"]))
 
 
 def _model_edits(run: Run) -> dict[str, str]:

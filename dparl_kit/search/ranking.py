@@ -1,7 +1,7 @@
 """From query vectors to a gallery's best images or best labels, among the rows that a filter leaves."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,7 +10,7 @@ from dparl_kit.data.labels import as_text
 from dparl_kit.errors import UserError, require_one_of
 from dparl_kit.search.index import Index, Ranking
 
-Where: TypeAlias = Mapping[str, object] | pd.Series | np.ndarray | list[bool]
+type Where = Mapping[str, object] | pd.Series | np.ndarray | list[bool]
 
 ENTRIES = 2**22  # of the rankings that are held at once
 

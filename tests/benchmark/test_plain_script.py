@@ -45,7 +45,6 @@ def test_bfloat16_gives_close_but_other_embeddings(paths):
 
 
 def test_it_scores_as_the_kit_does():
-    pytest.importorskip("pytorch_metric_learning")
     embeddings, labels = samples.embeddings(1200, 100, CPU)
     assert labels.bincount().max() == 100
     ours, theirs = dk.retrieval_metrics(embeddings, labels), plain_script.score(embeddings, labels)

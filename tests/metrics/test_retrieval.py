@@ -3,6 +3,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from pytorch_metric_learning.evaluation import AccuracyCalculator
 from rankings import (
     any_tile_size,  # noqa: F401 (a fixture)
     clustered,
@@ -46,10 +47,9 @@ def test_scores_equal_a_slow_loop(seed):
 @pytest.mark.slow
 @pytest.mark.parametrize("with_gallery", [False, True])
 def test_scores_equal_pytorch_metric_learning(with_gallery):
-    module = pytest.importorskip("pytorch_metric_learning.utils.accuracy_calculator")
     names = {"precision_at_1": "recall_at_1", "r_precision": "r_precision", "mean_average_precision_at_r": "map_at_r"}
     inputs = clustered(500, 130) + (clustered(400, 130, seed=1) if with_gallery else ())
-    theirs = module.AccuracyCalculator(include=tuple(names), k="max_bin_count").get_accuracy(*inputs)
+    theirs = AccuracyCalculator(include=tuple(names), k="max_bin_count").get_accuracy(*inputs)
     ours = retrieval_metrics(*inputs)
     assert ours["skipped_queries"] > 0
     assert [ours[name] for name in names.values()] == pytest.approx([100 * theirs[name] for name in names])

@@ -21,17 +21,17 @@ def head_of(classes, width=16, kind=dk.ArcFace, **settings):
 @pytest.mark.parametrize(("scale", "margin"), [(32.0, 0.3), (64.0, 0.5), (8.0, 0.0)])
 def test_arcface_equals_pytorch_metric_learnings(scale, margin):
     head, labels = head_of(7, scale=scale, margin=margin), torch.randint(7, (40,))
-    theirs = ArcFaceLoss(7, 16, margin=math.degrees(margin), scale=scale)
-    theirs.W.data = head.prototypes.detach().T.clone()
+    theirs = ArcFaceLoss(7, 16, margin=margin, scale=scale)
+    theirs.weight.data = head.prototypes.detach().clone()
     features = torch.randn(40, 16)
     features[:10] = 0.03 * features[:10] - F.normalize(head.prototypes.detach())[labels[:10]]  # past π − m
     features.requires_grad_()
 
     ours, expected = head(features, labels).mean(), theirs(features, labels)
     torch.testing.assert_close(ours, expected)
-    by_feature, by_prototype = torch.autograd.grad(expected, [features, theirs.W])
+    their_gradients = torch.autograd.grad(expected, [features, theirs.weight])
     gradients = torch.autograd.grad(ours, [features, head.prototypes])
-    torch.testing.assert_close(gradients, (by_feature, by_prototype.T), rtol=1e-3, atol=1e-4)
+    torch.testing.assert_close(gradients, their_gradients, rtol=1e-3, atol=1e-4)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
@@ -76,7 +76,7 @@ def test_an_absent_class_counts_for_its_weight_in_the_softmax(weight):
 
 def test_cosface_equals_pytorch_metric_learnings():
     head, theirs = head_of(7, kind=CosFace, scale=16, margin=0.2), CosFaceLoss(7, 16, margin=0.2, scale=16)
-    theirs.W.data = head.prototypes.detach().T.clone()
+    theirs.weight.data = head.prototypes.detach().clone()
     features, labels = torch.randn(40, 16), torch.randint(7, (40,))
     torch.testing.assert_close(head(features, labels).mean(), theirs(features, labels))
 
@@ -97,7 +97,7 @@ def test_the_projector_adds_cosface_among_the_present_classes_behind_its_mlp():
     hidden = first(features)
     projected = second(((hidden - hidden.mean(dim=0)) / (hidden.var(dim=0, correction=0) + 1e-5).sqrt()).relu())
     theirs = CosFaceLoss(3, 8, margin=0.1, scale=16)
-    theirs.W.data = torch.stack([F.normalize(projected[row::3]).mean(dim=0) for row in range(3)], dim=1)
+    theirs.weight.data = torch.stack([F.normalize(projected[row::3]).mean(dim=0) for row in range(3)])
 
     both = head(features, torch.tensor(labels))
     head.after_stage()

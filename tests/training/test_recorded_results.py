@@ -45,8 +45,10 @@ def outline(tensors, part):
 @pytest.mark.parametrize("system", RECORDED)
 def test_it_trains_as_it_did(system, bitmaps, tmp_path):
     recorded, run = RECORDED[system], run_of(system, bitmaps, tmp_path)
+    # Between processors, rounding moves CODA-Prompt's figures by up to 0.005. A rate that is 1% off moves them by 0.05.
+    tolerance = 0.01 if system.startswith("coda") else 0.002
     for part, expected in recorded["weights"].items():
-        np.testing.assert_allclose(outline(learned(run), part), expected, atol=2e-3, err_msg=part)
+        np.testing.assert_allclose(outline(learned(run), part), expected, atol=tolerance, err_msg=part)
     np.testing.assert_allclose(run.metrics.loss[1:], np.array(recorded["loss"], float), atol=1e-3)
     score = "top_1" if "top_1" in recorded else "map_at_r"
     np.testing.assert_allclose(run.metrics[score][1:], recorded[score], atol=0.3)  # a near tie may swap

@@ -3,14 +3,12 @@
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TypeVar
 
 from PIL import Image, PngImagePlugin
 
 MAX_PIXELS = 2**28  # 268 million, in one picture and in all threads together; phones make up to 200 million
 MAX_PNG_METADATA = 2**25  # bytes in a colour profile or a block of text
 
-T = TypeVar("T")
 
 # Pillow allocates a picture in blocks. glibc keeps freed ones of up to 32 MiB for the thread that used them, so each
 # thread would go on holding its largest picture. Larger blocks go back to the system.
@@ -43,7 +41,7 @@ def room_for(pixels: int) -> Iterator[None]:
             _budget.changed.notify_all()
 
 
-def in_place_of_pillows(read: Callable[[], T]) -> T:
+def in_place_of_pillows[T](read: Callable[[], T]) -> T:
     """Call `read` under these limits, where Pillow's own are lower.
 
     Pillow's are globals that the user's other code may rely on. So they change only while a header is read, or a file

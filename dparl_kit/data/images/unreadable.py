@@ -4,14 +4,11 @@ import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
-from typing import TypeVar
 
 from dparl_kit.errors import UserError, listing
 
 IN_MEMORY = "<image in memory>"
 QUEUE = 256  # items handed to the threads at a time, which bounds memory
-
-T = TypeVar("T")
 
 
 class UnreadableImage(UserError):
@@ -38,7 +35,7 @@ class UnreadableImages(UserError):
         return f"{len(self.faults):,} file(s) cannot be read. Mend or remove them:\n{listing(self.faults, 1000)}"
 
 
-def for_each(work: Callable[[T], None], items: Iterable[T]) -> dict[str, str]:
+def for_each[T](work: Callable[[T], None], items: Iterable[T]) -> dict[str, str]:
     """Do the `work` in threads, and return the cause for each file that it could not read.
 
     A picture in memory has no name by which to list it, so the first one that fails is raised.

@@ -10,6 +10,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+# Annotations change no result, and Python 3.15 gives every import `is_lazy`, which is never set within a function.
+IGNORED_FIELDS = ("annotation", "returns", "is_lazy")
 
 
 def source_of(code: types.CodeType) -> tuple[FunctionNode | None, str]:
@@ -78,7 +80,7 @@ def syntax_digest(function: FunctionNode) -> str:
             return [outline(item) for item in node if not is_docstring(item)]
         if not isinstance(node, ast.AST):
             return node
-        fields = {name: value for name, value in ast.iter_fields(node) if name not in ("annotation", "returns")}
+        fields = {name: value for name, value in ast.iter_fields(node) if name not in IGNORED_FIELDS}
         return type(node).__name__, {name: outline(value) for name, value in fields.items() if value not in (None, [])}
 
     def is_docstring(node: object) -> bool:

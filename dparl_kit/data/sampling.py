@@ -19,9 +19,17 @@ def draw_images(table: pd.DataFrame, count: Callable[[int], int], seed: int, pur
     drawn = np.zeros(len(table), dtype=bool)
     for label, rows in table.groupby("label", sort=False).indices.items():
         # Names start below the folder that the class's images share, so that moving the data changes nothing.
-        start = os.path.commonprefix([min(paths[rows]), max(paths[rows])]).rfind(os.sep) + 1  # noqa: RUF071
+        start = len(_shared_folder(min(paths[rows]), max(paths[rows])))
         names = [path[start:].replace(os.sep, "/") for path in paths[rows]]
         order = shuffled(set(names), seed, f"{purpose}/{label}")
         chosen = set(order[: count(len(order))])
         drawn[rows] = [name in chosen for name in names]
     return drawn
+
+
+def _shared_folder(path: str, other: str) -> str:
+    """The start of both, up to and with a separator."""
+    folder = path[: path.rfind(os.sep) + 1]
+    while not other.startswith(folder):
+        folder = folder[: folder.rfind(os.sep, 0, -1) + 1]
+    return folder

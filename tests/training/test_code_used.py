@@ -1,5 +1,6 @@
 """An edit or a patch of the kit is another run. An edited comment or plot is not, and neither is an upgrade."""
 
+import ast
 import json
 import os
 import shutil
@@ -12,6 +13,7 @@ import pytest
 from outcomes import as_words, train
 
 import dparl_kit as dk
+from dparl_kit.code.syntax import syntax_digest
 from dparl_kit.data import augment, views
 from dparl_kit.training import code_used, optimiser
 
@@ -19,6 +21,14 @@ from dparl_kit.training import code_used, optimiser
 def test_the_release_is_sealed():
     """After a change to code that decides results, raise `__version__` and run `make seal`."""
     assert json.loads(code_used.RELEASE.read_text()) == {"version": dk.__version__, "kit": code_used.kit_digests()}
+
+
+def test_an_import_in_a_function_has_one_digest_under_every_python():
+    source = "def tune():\n    import peft"
+    plain, marked = (ast.parse(source).body[0] for _ in range(2))
+    statement = marked.body[0]
+    statement._fields, statement.is_lazy = ("names", "is_lazy"), 0  # as from Python 3.15
+    assert syntax_digest(marked) == syntax_digest(plain)
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-import platform
+import sysconfig
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from importlib import import_module
@@ -218,7 +218,7 @@ def _has_same_code(run: Run, registry: Registry, name: str) -> bool:
     if stored is None:
         return True
     code = Code(registry[name])
-    other_python = run.record["versions"]["python"] != platform.python_version()
+    other_python = not run.record["versions"]["python"].startswith(f"{sysconfig.get_python_version()}.")
     return code.digest == stored["digest"] or (other_python and code.reads_as(stored["text"]))
 
 

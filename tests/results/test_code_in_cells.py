@@ -227,6 +227,17 @@ def test_a_run_from_another_python_opens_until_its_code_is_edited(notebook, tiny
         dk.load(run.path)
 
 
+@pytest.mark.slow
+def test_a_patch_release_of_python_excuses_no_edit(notebook, mine):
+    run = train(mine, stages=1)
+    record = run.record
+    record["versions"]["python"] = f"{sys.version_info.major}.{sys.version_info.minor}.99"
+    (run.path / "run.json").write_text(json.dumps(record))
+    edit(notebook, "constants", "zeros", "ones")  # a tensor has no text to compare
+    with pytest.raises(dk.UserError, match="'mine' has changed since"):
+        dk.load(run.path)
+
+
 def test_prefixes_of_a_wrong_shape_are_explained(notebook, mine):
     edit(notebook, "source", "LENGTH = 4", "LENGTH = 3")
     with pytest.raises(dk.UserError, match=r"an even length, 64\); this one gave 2 blocks of shape \(8, 3, 64\)"):

@@ -1,5 +1,7 @@
 """A tiny problem and a tiny backbone, so that a whole run takes about a second and downloads nothing."""
 
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -85,3 +87,9 @@ def own_registries(monkeypatch):
 
     for registry in chosen(dk.Config()):
         monkeypatch.setattr(registry, "choices", dict(registry.choices))
+
+
+@pytest.fixture
+def in_a_notebook(monkeypatch, tmp_path, own_registries):
+    monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
+    monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])  # the shell puts its own there

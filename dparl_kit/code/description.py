@@ -4,7 +4,6 @@ import ast
 import dis
 import functools
 import hashlib
-import re
 import sys
 import sysconfig
 import types
@@ -13,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dparl_kit.code.generated import as_written, parts_as_written
 from dparl_kit.code.syntax import FunctionNode, bytecode_digest, nested_code, short_hash, source_of, syntax_digest
 
 KIT = __name__.partition(".")[0]
@@ -21,24 +21,27 @@ DEEPEST = 24  # levels of objects within objects; a library's object may lead to
 PLAIN = (bool, int, float, str, bytes, types.NoneType, tuple, list, dict, set, frozenset, np.ndarray)
 
 Definition = types.FunctionType | type | types.ModuleType
+Parts = Mapping[str, object] | Mapping[int, object]
 
 
 class Piece(NamedTuple):
     name: str
     text: str  # as it was written, for people to read
-    meaning: str  # without comments or layout, and the same under any version of Python
+    meaning: str  # without comments or layout
 
 
 class Code:
     """A function, class or module, with all the user's own code and values that it refers to.
 
-    Libraries, and other parts of the kit, count by name alone.
+    Libraries, and other parts of the kit, count by name alone. The digest is the same under any version of Python.
     """
 
     def __init__(self, root: Definition) -> None:
+        self.root = root
         self.home = _module_of(root)
         self.kit_modules: set[str] = set()  # those that it refers to
-        self._seen: dict[int, object] = {}
+        self.depends_on_python = False  # where a function's source is lost, its bytecode stands in
+        self._seen: dict[int, tuple[str, object]] = {}
         self.pieces = list(self._describe("", root))
 
     @property
@@ -49,15 +52,6 @@ class Code:
     def text(self) -> str:
         return "\n".join(f"# {piece.name}\n{piece.text}" for piece in self.pieces)
 
-    def reads_as(self, text: str) -> bool:
-        """Whether `text` has the same written functions, and the same value wherever both have a name.
-
-        Unlike `digest`, this ignores what Python itself puts into a dataclass or an enum, which its versions change.
-        """
-        ours, theirs = _named_texts(self.text), _named_texts(text)
-        shared_names = dict(ours).keys() & dict(theirs).keys()
-        return not any(name in shared_names or "def " in body for name, body in ours ^ theirs)
-
     def _describe(self, name: str, value: object) -> Iterator[Piece]:
         if isinstance(value, Definition):
             yield from self._definition(name, value)
@@ -67,9 +61,11 @@ class Code:
             yield Piece(name, "", _hash_array(value))
         elif isinstance(value, set | frozenset):
             yield _value(name, sorted(map(repr, value)))
-        elif (parts := _parts(value)) is None:
+        elif (parts := self._parts(value)) is None:
             yield _value(name, value)
-        elif self._is_new(value) and name.count(".") < DEEPEST:
+        elif not self._is_new(name, value):
+            yield from self._met_again(name, value)
+        elif name.count(".") < DEEPEST:
             for key, part in parts.items():
                 yield from self._describe(f"{name}.{key}", part)
 
@@ -77,31 +73,50 @@ class Code:
         module = _module_of(value)
         if _is_kit(module):
             self.kit_modules.add(module)
-        if not self._is_own(module) or not self._is_new(value):
+        if not self._is_own(module) or not self._is_new(name, value):
             yield Piece(name, value.__name__, _name_of(value))
             if isinstance(value, types.FunctionType) and hasattr(value, "__wrapped__"):
                 yield from self._describe(name, value.__wrapped__)
             return
         if isinstance(value, types.FunctionType):
-            node, text = source_of(value.__code__)
+            node, text = self._source(value.__code__)
+            self.depends_on_python |= node is None
             yield Piece(name, text, bytecode_digest(value.__code__) if node is None else syntax_digest(node))
             parts = _bound_values(value, node)
             if not _is_kit(module):  # the kit's modules are described whole
                 parts |= _globals_read(value, node)
         else:
-            parts = {key: item for key, item in vars(value).items() if self._counts(key, item, module)}
-            parts["bases"] = list(getattr(value, "__bases__", ()))
+            parts = self._entries(value, module) | {"bases": list(getattr(value, "__bases__", ()))}
         for key in sorted(parts):
             yield from self._describe(key, parts[key])
+
+    def _met_again(self, name: str, value: object) -> Iterator[Piece]:
+        """A second name for an object says which one it stands for."""
+        if not _is_kit(self.home):
+            first_name = self._seen[id(value)][0]
+            yield Piece(name, first_name, first_name)
+
+    def _source(self, code: types.CodeType) -> tuple[FunctionNode | None, str]:
+        return source_of(code)
+
+    def _parts(self, value: object) -> Parts | None:
+        return parts_as_written(value) or plain_parts(value)
+
+    def _entries(self, value: Definition, module: str) -> dict[str, object]:
+        entries = self._counted(value, module)
+        return entries if _is_kit(module) else as_written(value, entries)
+
+    def _counted(self, value: Definition, module: str) -> dict[str, object]:
+        return {key: item for key, item in vars(value).items() if self._counts(key, item, module)}
 
     def _is_own(self, module: str) -> bool:
         if _is_kit(module):
             return module == self.home
         return module.partition(".")[0] == self.home.partition(".")[0] or not _is_library(module)
 
-    def _is_new(self, value: object) -> bool:
+    def _is_new(self, name: str, value: object) -> bool:
         new = id(value) not in self._seen
-        self._seen[id(value)] = value  # held, so that no other object gets its id
+        self._seen.setdefault(id(value), (name, value))  # held, so that no other object gets its id
         return new or isinstance(value, tuple)
 
     def _counts(self, key: str, item: object, module: str) -> bool:
@@ -125,13 +140,7 @@ def digest_of(root: Definition) -> str:
     return Code(root).digest
 
 
-def _named_texts(text: str) -> set[tuple[str, str]]:
-    """The name and the text of each piece in a `Code.text`."""
-    parts = re.split(r"^# (\S*)\n", text, flags=re.MULTILINE)
-    return set(zip(parts[1::2], map(str.strip, parts[2::2]), strict=True))
-
-
-def _parts(value: object) -> Mapping[str, object] | Mapping[int, object] | None:
+def plain_parts(value: object) -> Parts | None:
     """What a container, a wrapper or an object consists of. `None` for a simple value."""
     match value:
         case dict():

@@ -8,6 +8,7 @@ import linecache
 import types
 from collections.abc import Iterator
 from pathlib import Path
+from typing import cast
 
 FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 # Annotations change no result, and Python 3.15 gives every import `is_lazy`, which is never set within a function.
@@ -16,6 +17,18 @@ IGNORED_FIELDS = ("annotation", "returns", "is_lazy")
 
 def source_of(code: types.CodeType) -> tuple[FunctionNode | None, str]:
     """A function's syntax and text; nothing where they are lost, or where its file has since been edited."""
+    functions, text = functions_at(code)
+    if len(functions) > 1:
+        functions = _lambda_around(code, functions)
+    if not functions:
+        return None, ""
+    return functions[0], "".join(
+        text.splitlines(keepends=True)[_first_line(functions[0]) - 1 : functions[0].end_lineno]
+    )
+
+
+def functions_at(code: types.CodeType) -> tuple[list[FunctionNode], str]:
+    """The functions of that name which begin on that line, and the text of their file or cell."""
     in_file = Path(code.co_filename).is_file()  # a notebook's cell is not, and keeps its text
     if in_file:
         linecache.checkcache(code.co_filename)
@@ -24,12 +37,30 @@ def source_of(code: types.CodeType) -> tuple[FunctionNode | None, str]:
         starts = _first_lines(text).get((code.co_name, bytecode_digest(code)), []) if in_file else [code.co_firstlineno]
         functions = _functions(text)
     except SyntaxError:
-        return None, ""
+        return [], ""
     start = min(starts, key=lambda number: abs(number - code.co_firstlineno), default=0)
-    found = functions.get((code.co_name, start), [])
-    if len(found) != 1:  # lambdas that share a line cannot be told apart
-        return None, ""
-    return found[0], "".join(text.splitlines(keepends=True)[start - 1 : found[0].end_lineno])
+    return functions.get((code.co_name, start), []), text
+
+
+def _lambda_around(code: types.CodeType, lambdas: list[FunctionNode]) -> list[FunctionNode]:
+    """Of lambdas that share a line, the innermost whose body spans the places that the bytecode came from."""
+    shift = lambdas[0].lineno - code.co_firstlineno  # lines may have been added above it since
+    places = [
+        ((line + shift, column), (end_line + shift, end_column))
+        for line, end_line, column, end_column in code.co_positions()
+        if line and end_line and column is not None and end_column
+    ]
+
+    def spans(node: FunctionNode) -> bool:
+        body = cast(ast.expr, node.body)
+        start, end = (body.lineno, body.col_offset), (body.end_lineno, body.end_col_offset)
+        return bool(places) and all(start <= first and last <= end for first, last in places)
+
+    return sorted(filter(spans, lambdas), key=lambda node: node.col_offset)[-1:]
+
+
+def _first_line(node: FunctionNode) -> int:
+    return min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
 
 
 @functools.lru_cache(256)
@@ -38,8 +69,7 @@ def _functions(text: str) -> dict[tuple[str, int], list[FunctionNode]]:
     found: dict[tuple[str, int], list[FunctionNode]] = {}
     for node in ast.walk(ast.parse(text)):
         if isinstance(node, FunctionNode):
-            first = min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
-            found.setdefault((getattr(node, "name", "<lambda>"), first), []).append(node)
+            found.setdefault((getattr(node, "name", "<lambda>"), _first_line(node)), []).append(node)
     return found
 
 

@@ -11,7 +11,7 @@ from importlib import import_module
 import numpy as np
 import torch
 
-from dparl_kit.code import Code, digest_of
+from dparl_kit.code import EARLIER_RELEASES, Code, EarlierCode, digest_of, was_stored_as
 from dparl_kit.config import Config
 from dparl_kit.data.batches import as_floats, prefetched, to_device
 from dparl_kit.data.cache import CachedImages, scoring_pixels
@@ -199,12 +199,19 @@ def _with_recorded_files(config: Config, trained: Config) -> Config:
 def require_same_code(run: Run) -> None:
     """And beside the code that turns it into embeddings."""
     choices = run.config.choices
-    for registry, name in ((PROMPTS, choices.prompts), (TUNINGS, choices.tuning)):
-        if not _has_same_code(run, registry, name):
+    chosen: dict[Registry, str] = {PROMPTS: choices.prompts, TUNINGS: choices.tuning}
+    for registry, name in chosen.items():
+        if _has_same_code(run, registry, name):
+            continue
+        if Code(registry[name]).depends_on_python and not _has_same_python(run):
             raise UserError(
-                f"The code of {registry.setting}={name!r} has changed since {run.path} was trained. "
-                "Register it as it was then: run.json has a copy."
+                f"Part of {registry.setting}={name!r} has no source, as with exec, so it cannot be compared with the "
+                f"code that {run.path} was trained with. Open it with Python {run.record['versions']['python']}."
             )
+        raise UserError(
+            f"The code of {registry.setting}={name!r} has changed since {run.path} was trained. "
+            "Register it as it was then: run.json has a copy."
+        )
     if changed := [name for name, digest in _model_edits(run).items() if digest_of(import_module(name)) != digest]:
         raise UserError(f"{run.path} was trained with an edit or a patch of {', '.join(changed)}. Make it again first.")
 
@@ -213,13 +220,17 @@ def _has_same_code(run: Run, registry: Registry, name: str) -> bool:
     if run.record["format"] == 1:
         if name in registry.built_in:
             return True
-        return all(piece.text in run.record["prompt_code"] for piece in Code(registry[name]).pieces)
+        return all(piece.text in run.record["prompt_code"] for piece in EarlierCode(registry[name]).pieces)
     stored = run.record["code"]["own"].get(registry.setting)
     if stored is None:
         return True
-    code = Code(registry[name])
-    other_python = not run.record["versions"]["python"].startswith(f"{sysconfig.get_python_version()}.")
-    return code.digest == stored["digest"] or (other_python and code.reads_as(stored["text"]))
+    if run.record["versions"]["dparl_kit"].startswith(EARLIER_RELEASES):
+        return was_stored_as(registry[name], stored, same_python=_has_same_python(run))
+    return digest_of(registry[name]) == stored["digest"]
+
+
+def _has_same_python(run: Run) -> bool:
+    return run.record["versions"]["python"].startswith(f"{sysconfig.get_python_version()}.")
 
 
 def _model_edits(run: Run) -> dict[str, str]:

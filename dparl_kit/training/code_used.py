@@ -11,7 +11,7 @@ from importlib import import_module
 from pathlib import Path
 
 from dparl_kit import __version__
-from dparl_kit.code import Code, digest_of
+from dparl_kit.code import Code, EarlierCode, digest_of
 from dparl_kit.config import Config
 from dparl_kit.storage import write_text
 from dparl_kit.training.guards import chosen
@@ -67,6 +67,11 @@ class CodeUsed:
     def changes(self) -> dict[str, str]:
         """All that is not the kit as released."""
         return {setting: code.digest for setting, code in self.own.items()} | self.edits
+
+    @property
+    def earlier_changes(self) -> dict[str, str]:
+        """The same, as the fingerprints of releases up to 0.5 hold it."""
+        return {setting: EarlierCode(code.root).digest for setting, code in self.own.items()} | self.edits
 
     def record(self) -> dict[str, object]:
         own = {setting: {"digest": code.digest, "text": code.text} for setting, code in self.own.items()}

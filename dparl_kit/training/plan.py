@@ -82,9 +82,12 @@ class Plan:
             # Under one version, other code is an edit even where `release.json` knows nothing of it.
             is_edited = run.record["versions"]["dparl_kit"] == __version__ and run.record["code"]["kit"] != code.kit
             return self._fingerprint(weights=self.weights, code=code.changes | code.kit) if is_edited else usual
-        if not code.changes and self._run_at(old := self._fingerprint(weights=format_1_weights(self.config), code="")):
-            return old
-        return usual
+        if code.changes:
+            earlier = self._fingerprint(weights=self.weights, code=code.earlier_changes)
+        else:
+            earlier = self._fingerprint(weights=format_1_weights(self.config), code="")
+        run = self._run_at(earlier)
+        return earlier if run is not None and run.record["versions"]["dparl_kit"] != __version__ else usual
 
     @property
     def path(self) -> Path:

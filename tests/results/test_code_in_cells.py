@@ -1,15 +1,10 @@
 """Code in a notebook's cells is part of a run's fingerprint."""
 
-import json
-import sys
-from pathlib import Path
-
 import numpy as np
 import pytest
-from IPython.core.interactiveshell import InteractiveShell
+from cells import with_cells
 from outcomes import assert_same_result, interrupt, learned, train
 from processes import Process
-from traitlets.config import Config
 
 import dparl_kit as dk
 
@@ -51,16 +46,11 @@ class Mine(dk.PromptSource):
 
 
 def open_notebook():
-    shell = InteractiveShell(config=Config({"HistoryManager": {"enabled": False}}))
-    for cell in CELLS.values():
-        shell.run_cell(cell).raise_error()
-    return shell
+    return with_cells(*CELLS.values())
 
 
 @pytest.fixture
-def notebook(monkeypatch, tmp_path, own_registries):
-    monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
-    monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])  # the shell puts its own there
+def notebook(in_a_notebook):
     return open_notebook()
 
 
@@ -205,37 +195,6 @@ def test_an_edit_of_any_kind_of_cell_is_another_run(notebook, tiny, kind):
             dk.load(run)
     else:  # no embedding depends on that code
         assert dk.load(run).stage == 1
-
-
-@pytest.mark.parametrize(("old", "new"), [("int = 1", "int = 2"), ('"norm"', '"ls"'), ("}1", "}2")])
-@pytest.mark.slow
-def test_a_run_from_another_python_opens_until_its_code_is_edited(notebook, tiny, old, new):
-    """Python 3.11 recorded this cell. Its dataclass and its enum hold other things today."""
-    then = json.loads((Path(__file__).parents[1] / "fixtures" / "own_code_under_python_3.11.json").read_text())
-    cell = then["cell"] + "dk.register_tuning('mine')(last_norms)"
-    notebook.run_cell(cell).raise_error()
-    run = train(tiny, tuning="mine", stages=1)
-    record = run.record
-    assert record["code"]["own"]["tuning"]["digest"] != then["digest"]
-    record["code"]["own"]["tuning"] = {"digest": then["digest"], "text": then["text"]}
-    record["versions"]["python"] = then["python"]
-    (run.path / "run.json").write_text(json.dumps(record))
-    assert dk.load(run.path).stage == 1
-
-    notebook.run_cell(cell.replace(old, new)).raise_error()
-    with pytest.raises(dk.UserError, match="tuning='mine' has changed since"):
-        dk.load(run.path)
-
-
-@pytest.mark.slow
-def test_a_patch_release_of_python_excuses_no_edit(notebook, mine):
-    run = train(mine, stages=1)
-    record = run.record
-    record["versions"]["python"] = f"{sys.version_info.major}.{sys.version_info.minor}.99"
-    (run.path / "run.json").write_text(json.dumps(record))
-    edit(notebook, "constants", "zeros", "ones")  # a tensor has no text to compare
-    with pytest.raises(dk.UserError, match="'mine' has changed since"):
-        dk.load(run.path)
 
 
 def test_prefixes_of_a_wrong_shape_are_explained(notebook, mine):

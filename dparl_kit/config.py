@@ -55,6 +55,7 @@ RECOMMENDED: dict[str, Any] = {
     "prototypes": "means",
     "absent_weight": 0.01,
     "projector": True,
+    "contrast": 1.0,
     "epochs": 5,
     "batch_size": 32,
     "min_crop": 0.5,
@@ -85,6 +86,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "stages": 1,
         "holdout": 0.1,
         "projector": False,
+        "contrast": 0.0,
         "batch_size": 16,
         "patch_share": 0.4,
     },
@@ -170,6 +172,7 @@ class Config:
     prototypes: Literal["random", "means"] = "random"
     absent_weight: float = within(1.0, 0, 1)
     projector: bool = False
+    contrast: float = within(0.0, 0)
 
     # Retention
     memory_size: int = within(2000, 1)
@@ -186,6 +189,7 @@ class Config:
     warmup: float = within(0.0, 0, 0.99)
     min_crop: float = within(0.08, 0, 1, above=True)
     flip: bool = True
+    recolour: bool = False
     patch_share: float = within(1.0, 0, 1, above=True)
     test_crop: float = within(0.875, 0.5, 1)
     seed: int = within(0, 0, 2**32 - 1)

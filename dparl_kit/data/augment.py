@@ -19,14 +19,29 @@ register_augment = AUGMENTS.register
 
 TRIES = 10
 NARROWEST, WIDEST = 3 / 4, 4 / 3
+GREY_SHARE = 0.3
+JITTER = 0.3
 
 
-@AUGMENTS.provide("crop_and_flip", reads=["min_crop", "flip"])
+@AUGMENTS.provide("crop_and_flip", reads=["min_crop", "flip", "recolour"])
 def crop_and_flip(batch: Batch) -> Tensor:
     """A random resized crop of each picture, half of them mirrored: (images, 3, size, size), from 0 to 1."""
     config = batch.config
     boxes = random_boxes(batch.aspects, config.min_crop, config.flip, batch.rng)
-    return crop(batch.pictures, boxes, config.image_size)
+    pixels = crop(batch.pictures, boxes, config.image_size)
+    return recolour(pixels, batch.rng) if config.recolour else pixels
+
+
+def recolour(pixels: Tensor, rng: np.random.Generator) -> Tensor:
+    """Each image with its channels shuffled, or in grey, and with another contrast and brightness."""
+    images = len(pixels)
+    mixes = np.eye(3)[rng.random((images, 3)).argsort(axis=1)]
+    mixes[rng.random(images) < GREY_SHARE] = 1 / 3
+    factors = rng.uniform(1 - JITTER, 1 + JITTER, (2, images, 1, 1, 1))
+    contrast, brightness = to_device(factors.astype(np.float32), pixels.device)
+    pixels = torch.einsum("noc,nchw->nohw", to_device(mixes.astype(np.float32), pixels.device), pixels)
+    mean = pixels.mean(dim=(1, 2, 3), keepdim=True)
+    return (brightness * (mean + contrast * (pixels - mean))).clamp(0, 1)
 
 
 def centre_crop(examples: Examples, config: Config) -> Tensor:

@@ -44,18 +44,22 @@ PROTOTYPE_SETTINGS = ("scale", "margin", "prototypes", "absent_weight", "project
 PROJECTOR_WIDTH = 768  # 3,072 scored lower on validation classes, behind a narrow backbone and a wide one alike
 
 
+def small_mlp(width: int, output_width: int) -> nn.Module:
+    return nn.Sequential(
+        nn.Linear(width, PROJECTOR_WIDTH),
+        nn.BatchNorm1d(PROJECTOR_WIDTH, track_running_stats=False),
+        nn.ReLU(),
+        nn.Linear(PROJECTOR_WIDTH, output_width),
+    )
+
+
 class Projector(nn.Module):
     """A new MLP for each stage, with prototypes of its own. What a backbone learns through it suits unseen classes."""
 
     def __init__(self, embeddings: Tensor, labels: Tensor, classes: int) -> None:
         super().__init__()
         width = embeddings.shape[1]
-        self.mlp = nn.Sequential(
-            nn.Linear(width, PROJECTOR_WIDTH),
-            nn.BatchNorm1d(PROJECTOR_WIDTH, track_running_stats=False),
-            nn.ReLU(),
-            nn.Linear(PROJECTOR_WIDTH, width),
-        )
+        self.mlp = small_mlp(width, width)
         self.prototypes = nn.Parameter(0.01 * torch.randn(classes, width))
         self.to(embeddings.device)
         with torch.no_grad():

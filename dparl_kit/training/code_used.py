@@ -32,7 +32,7 @@ OPTIONAL = (
 # The settings of training, which a method that trains nothing ignores.
 TRAINING_SETTINGS = (
     *("epochs", "batch_size", "per_class", "lr", "weight_decay", "warmup", "blend"),
-    *("min_crop", "flip", "patch_share", "projector"),
+    *("min_crop", "flip", "recolour", "patch_share", "projector", "contrast"),
 )
 
 

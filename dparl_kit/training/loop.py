@@ -12,7 +12,7 @@ from dparl_kit.training.gradients import Gradients
 from dparl_kit.training.guards import keeping_state
 from dparl_kit.training.optimiser import Optimiser
 from dparl_kit.training.recorder import Recorder
-from dparl_kit.training.retention import RETENTIONS, Blending, Finishing, Retention
+from dparl_kit.training.retention import RETENTIONS, Blending, Finishing, Retention, contrasting
 from dparl_kit.training.stage import Stage
 
 
@@ -32,7 +32,8 @@ def learn_stages(network: Network, stages: Iterable[Stage], state: dict[str, Ten
             network.loss.before_stage(stage.labels, stage.present, cache(partial(stage.features, network)))
 
         if network.learns:
-            train_stage(network, stage, hooks, recorder)
+            with contrasting(network) as contrast:  # last, so that it also pairs up what a retention adds to a batch
+                train_stage(network, stage, [*hooks, *contrast], recorder)
 
         with rng.seeded("after a stage", config.seed, stage.number, device=network.device), keeping_state(retention):
             network.loss.after_stage()

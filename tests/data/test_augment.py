@@ -7,7 +7,8 @@ from scipy.stats import ks_2samp
 from torchvision.transforms import RandomResizedCrop
 from torchvision.transforms import functional as TF
 
-from dparl_kit.data.augment import centre_boxes, crop, random_boxes
+import dparl_kit as dk
+from dparl_kit.data.augment import centre_boxes, crop, random_boxes, recolour
 from dparl_kit.data.batches import as_floats
 
 
@@ -51,3 +52,27 @@ def test_without_flips_the_crops_are_the_same_but_none_is_mirrored():
     flipped, plain = boxes_for(1.0, 0.08), boxes_for(1.0, 0.08, flip=False)
     assert (plain[:, 2] > 0).all()
     assert np.array_equal(plain[:, 2:], abs(flipped[:, 2:]))
+
+
+def test_recolouring_keeps_each_pattern_and_gives_every_order_of_the_channels():
+    pattern = torch.rand(8, 8, generator=torch.Generator().manual_seed(0))
+    picture = 0.3 + 0.1 * pattern + torch.tensor([0.0, 0.1, 0.2])[:, None, None]
+    pixels = recolour(picture.expand(1000, -1, -1, -1), np.random.default_rng(0))
+
+    assert np.corrcoef(pattern.flatten(), pixels.flatten(0, 1).flatten(1))[0].min() > 0.999
+    means = pixels.mean(dim=(2, 3))
+    is_grey = means.std(dim=1) < 1e-6
+    assert is_grey.float().mean().item() == pytest.approx(0.3, abs=0.05)
+    assert len(means[~is_grey].argsort(dim=1).unique(dim=0)) == 6
+    brightness = (means.mean(dim=1) / picture.mean()).tolist()
+    assert (min(brightness), max(brightness)) == pytest.approx((0.7, 1.3), abs=0.01)
+
+
+def test_recolouring_stays_between_black_and_white():
+    pixels = recolour(torch.eye(4).expand(50, 3, -1, -1), np.random.default_rng(0))
+    assert (pixels.min(), pixels.max()) == (0, 1)
+
+
+def test_the_setting_recolours_the_same_crops(tiny):
+    plain, recoloured = (next(dk.stages(tiny.replace(recolour=on))[0].batches()) for on in (False, True))
+    assert dk.crop_and_flip(recoloured).equal(recolour(dk.crop_and_flip(plain), plain.rng))

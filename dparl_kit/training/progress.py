@@ -27,7 +27,7 @@ class Progress:
     stage: int | None = None
     epoch: int | None = None  # from 1 in each stage
     lr: float | None = None
-    images: int | None = None  # in the batch; `contrast` shows each one twice
+    images: int | None = None  # in the batch
     network: nn.Module | None = field(default=None, repr=False)  # as it is after the step, with its gradients
     loss_on_device: Tensor | None = field(default=None, repr=False)
 

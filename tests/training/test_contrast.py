@@ -52,14 +52,16 @@ def test_its_weight_changes_what_is_learned_and_nothing_more_is_saved(tiny):
     assert not any(torch.equal(weak[name], strong[name]) for name in plain if "lora_B" in name)
 
 
-def test_the_mlp_trains(tiny):
-    weights = []
+def test_the_mlp_trains_and_progress_counts_an_image_once(tiny):
+    weights, images = [], []
 
     def watch(report):
         if report.images is not None:
             weights.append(report.network.contrast[0].weight.detach().clone())
+            images.append(report.images)
 
-    dk.train(tiny.replace(method="lora", contrast=1, stages=1), watch)
+    run = dk.train(tiny.replace(method="lora", contrast=1, stages=1), watch)
+    assert sum(images) == len(run.split.train)
     assert not weights[0].equal(weights[-1])
 
 

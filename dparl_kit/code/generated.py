@@ -17,9 +17,8 @@ def as_written(definition: object, entries: Mapping[str, object]) -> dict[str, o
         return methods | {"members": dict(definition.__members__)}
     if dataclasses.is_dataclass(definition):
         written = {name: item for name, item in entries.items() if not _is_generated(name, item)}
-        return written | {
-            "fields": [[name, *_default(field)] for name, field in definition.__dataclass_fields__.items()]
-        }
+        fields = [[name, *_default(field)] for name, field in definition.__dataclass_fields__.items()]
+        return written | {"fields": fields}
     return dict(entries)
 
 
@@ -29,10 +28,8 @@ def parts_as_written(value: object) -> dict[str, object] | None:
         own = {name: item for name, item in vars(value).items() if not _is_bookkeeping(name)}
         return {"type": type(value), "value": value.value, **own}
     if dataclasses.is_dataclass(value) and not hasattr(value, "__dict__"):
-        return {
-            "type": type(value),
-            **{field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)},
-        }
+        slots = {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
+        return {"type": type(value), **slots}
     return None
 
 

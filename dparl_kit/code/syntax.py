@@ -22,9 +22,8 @@ def source_of(code: types.CodeType) -> tuple[FunctionNode | None, str]:
         functions = _lambda_around(code, functions)
     if not functions:
         return None, ""
-    return functions[0], "".join(
-        text.splitlines(keepends=True)[_first_line(functions[0]) - 1 : functions[0].end_lineno]
-    )
+    function = functions[0]
+    return function, "".join(text.splitlines(keepends=True)[_first_line(function) - 1 : function.end_lineno])
 
 
 def functions_at(code: types.CodeType) -> tuple[list[FunctionNode], str]:

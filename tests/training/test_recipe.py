@@ -122,7 +122,7 @@ def test_look_alike_classes_do_not_collapse(preset, look_alikes, tmp_path):
 
 
 def test_with_arcface_they_do_and_that_stops_the_run_before_it_is_saved(look_alikes, tmp_path):
-    config = on_look_alikes("recommended", look_alikes, tmp_path).replace(loss="arcface", margin=0.2)
+    config = on_look_alikes("recommended", look_alikes, tmp_path).replace(loss="arcface", margin=0.2, contrast=0)
     with pytest.raises(dk.UserError, match=r"Stage 1 collapsed.*loss=cosface"):
         train(config)
     with pytest.raises(dk.UserError, match="no finished stage"):

@@ -45,8 +45,9 @@ def _read_alike(one: str, other: str) -> bool:
     return _functions(ours) == _functions(theirs) and not has_other_values
 
 
-def _functions(pieces: set[tuple[str, str]]) -> set[str]:
-    return {text for _, text in pieces if "def " in text or "lambda" in text}
+def _functions(pieces: set[tuple[str, str]]) -> set[tuple[str, str]]:
+    """Each with its name, but for a dataclass's default factory, which Python's versions name differently."""
+    return {("" if "_dflt_" in name else name, text) for name, text in pieces if "def " in text or "lambda" in text}
 
 
 def _named_texts(text: str) -> set[tuple[str, str]]:

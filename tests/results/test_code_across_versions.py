@@ -9,7 +9,7 @@ from cells import with_cells
 from outcomes import train
 
 import dparl_kit as dk
-from dparl_kit.code import Code, EarlierCode, digest_of
+from dparl_kit.code import Code, EarlierCode, digest_of, was_stored_as
 from dparl_kit.training import code_used, plan
 
 pytestmark = pytest.mark.usefixtures("in_a_notebook")
@@ -71,6 +71,15 @@ def test_an_earlier_release_under_this_python_goes_by_the_digest(mine):
     another_patch = {"python": f"{sysconfig.get_python_version()}.99"}
     path = stored_by(train(mine), "0.5.0", **then | another_patch)
     assert_opens_until_edited(path, [*EDITS_OF_TEXT, *EDITS_WITHOUT_TEXT])
+
+
+@pytest.mark.parametrize("function", ["def halve(x): return x / 2", "halve = lambda x: x / 2"])
+def test_going_by_the_text_notices_a_function_under_another_name(function):
+    cell = f"import enum\nPart = enum.Enum('Part', 'A')\n{function}\nby = dict(mlp=halve)\ndef root(): return Part, by"
+    root = run_cell(cell)["root"]
+    stored = {"digest": "that of another Python", "text": EarlierCode(root).text}
+    assert was_stored_as(root, stored, same_python=False)
+    assert not was_stored_as(run_cell(cell.replace("mlp", "norm"))["root"], stored, same_python=False)
 
 
 @pytest.mark.slow

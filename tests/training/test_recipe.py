@@ -112,10 +112,10 @@ def on_look_alikes(preset, folder, out):
     )
 
 
-@pytest.mark.parametrize("preset", ["recommended", "demo"])
+@pytest.mark.parametrize(("preset", "contrast"), [("recommended", 1), ("recommended", 0), ("demo", 0)])
 @pytest.mark.slow
-def test_look_alike_classes_do_not_collapse(preset, look_alikes, tmp_path):
-    run = train(on_look_alikes(preset, look_alikes, tmp_path))
+def test_look_alike_classes_do_not_collapse(preset, contrast, look_alikes, tmp_path):
+    run = train(on_look_alikes(preset, look_alikes, tmp_path), contrast=contrast)
     pixels, _ = next(dk.stages(run.config)[0].centred(144))
     before, after = (F.normalize(dk.load(run, stage).network(pixels)).var(dim=0).sum() for stage in (0, 1))
     assert after > before

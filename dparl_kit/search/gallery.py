@@ -18,14 +18,14 @@ from dparl_kit.data.table import Data, list_photos
 from dparl_kit.errors import UserError, listing
 from dparl_kit.results.loading import Model
 from dparl_kit.search.additions import embed_files, list_additions
-from dparl_kit.search.contents import Contents, details_of
+from dparl_kit.search.contents import Contents
 from dparl_kit.search.evaluation import Evaluation, answer_photos, evaluate_answers, list_labelled
 from dparl_kit.search.gallery_file import gallery_path, read_gallery, write_gallery, writing
 from dparl_kit.search.handover import copy_model
 from dparl_kit.search.index import RECALL_K, Index, import_faiss
 from dparl_kit.search.merge import Base, describe_merge, merge
 from dparl_kit.search.model_record import File, ModelOrRun, ModelRecord, as_model
-from dparl_kit.search.ranking import Where, best_products, product_numbers, rows_where
+from dparl_kit.search.ranking import Where, best_products, hits_table, product_numbers, rows_where
 from dparl_kit.search.threshold import NO_THRESHOLD, Rate, Threshold, calibrate_threshold
 from dparl_kit.training.progress import Reporter, Watcher
 
@@ -285,21 +285,10 @@ class Gallery:
             raise UserError("There is no photo to search with.")
         vectors = self.model.embed(queries)
         if one_per_label:
-            similarities, rows = best_products(index, vectors, product_numbers(images.label), int(k))
+            ranking = best_products(index, vectors, product_numbers(images.label), int(k))
         else:
-            similarities, rows = index.search(vectors, int(k))
-
-        names = [
-            os.fspath(query) if isinstance(query, str | os.PathLike) else f"#{position}"
-            for position, query in enumerate(queries)
-        ]
-        hits = images.take(rows.ravel()).reset_index(drop=True)
-        found = hits[["path", "label"]].copy()
-        found.insert(0, "query", np.array(names, object).repeat(rows.shape[1]))
-        found.insert(1, "rank", np.tile(np.arange(1, rows.shape[1] + 1), len(queries)))
-        found["similarity"] = similarities.ravel().clip(-1, 1).astype(np.float64)
-        found["match"] = pd.NA if self.threshold is None else found.similarity >= self.threshold
-        return found.astype({"path": str, "match": "boolean"}).join(hits[details_of(hits)])
+            ranking = index.search(vectors, int(k))
+        return hits_table(queries, images, ranking, self.threshold)
 
     def _answer(self, photos: Data, labels: object, progress: Watcher | bool) -> tuple[pd.DataFrame, int]:
         """The answers to labelled photos, and how many were left out because the model was trained on them."""

@@ -1,6 +1,7 @@
 """From query vectors to a gallery's best images or best labels, among the rows that a filter leaves."""
 
-from collections.abc import Iterator, Mapping
+import os
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import pandas as pd
 
 from dparl_kit.data.labels import as_text
 from dparl_kit.errors import UserError, require_one_of
+from dparl_kit.search.contents import details_of
 from dparl_kit.search.index import Index, Ranking
 
 type Where = Mapping[str, object] | pd.Series | np.ndarray | list[bool]
@@ -68,3 +70,22 @@ def deep_rankings(
 def first_of_each(values: np.ndarray) -> np.ndarray:
     """The positions at which a value appears for the first time, in order."""
     return np.sort(np.unique(values, return_index=True)[1])
+
+
+def hits_table(
+    queries: Sequence[object], images: pd.DataFrame, ranking: Ranking, threshold: float | None
+) -> pd.DataFrame:
+    """A row for each hit, with the columns that `Gallery.search` describes."""
+    similarities, rows = ranking
+    k = rows.shape[1]
+    names = [
+        os.fspath(query) if isinstance(query, str | os.PathLike) else f"#{position}"
+        for position, query in enumerate(queries)
+    ]
+    hits = images.take(rows.ravel()).reset_index(drop=True)
+    table = hits[["path", "label"]].copy()
+    table.insert(0, "query", np.array(names, object).repeat(k))
+    table.insert(1, "rank", np.tile(np.arange(1, k + 1), len(queries)))
+    table["similarity"] = similarities.ravel().clip(-1, 1).astype(np.float64)
+    table["match"] = pd.NA if threshold is None else table.similarity >= threshold
+    return table.astype({"path": str, "match": "boolean"}).join(hits[details_of(hits)])

@@ -22,18 +22,8 @@ from dparl_kit.training.stage import with_digests
 CHANGEABLE = (
     *LOGISTICS,
     *("labels", "precision", "weights", "generator_weights"),
-    *(
-        "loss",
-        "margin",
-        "absent_weight",
-        "projector",
-        "contrast",
-        "augment",
-        "min_crop",
-        "flip",
-        "recolour",
-        "patch_share",
-    ),
+    *("loss", "margin", "absent_weight", "projector", "contrast"),
+    *("augment", "min_crop", "flip", "recolour", "patch_share"),
     *("epochs", "batch_size", "per_class", "lr", "backbone_lr", "weight_decay", "warmup"),
 )
 

@@ -4,7 +4,7 @@ import ast
 from importlib import import_module
 from pathlib import Path
 
-__version__ = "0.6.0"
+__version__ = "0.6.1"
 
 # The stub lists the public names. Each is imported on first use, so that `import dparl_kit` loads neither torch nor
 # anything that a cluster may lack.

@@ -41,6 +41,7 @@ class Batch:
     config: Config
     epoch: int  # from 1
     rng: np.random.Generator  # depends only on the seed, the stage and the step
+    views: int = 1  # how often each image is in `examples`
 
     def __len__(self) -> int:
         return len(self.labels)

@@ -52,7 +52,7 @@ class Recorder:
             stage=network.stage,
             epoch=batch.epoch,
             lr=lr,
-            images=len(batch) // 2 if network.config.contrast else len(batch),  # `contrast` shows each one twice
+            images=len(batch) // batch.views,
             network=network,
             loss_on_device=loss,
         )

@@ -25,7 +25,7 @@ class Contrast(Retention):
     """Each image comes twice, and is augmented twice. A small MLP must pair the two views up."""
 
     def on_batch(self, batch: Batch) -> Batch:
-        return dataclasses.replace(batch, examples=batch.examples.join(batch.examples))
+        return dataclasses.replace(batch, examples=batch.examples.join(batch.examples), views=2)
 
     def penalty(self, network: Network, pixels: Tensor, embeddings: Tensor, labels: Tensor) -> Tensor:
         first, second = F.normalize(network.get_submodule("contrast")(embeddings), dim=1).chunk(2)

@@ -247,7 +247,7 @@ class Study:
         if self.runs.seed.nunique() > 1:
             sentences.append("± is the standard deviation over the seeds")
         if against:
-            sentences.append(f"Differences are from {against}, with 95% intervals, paired over the test classes")
+            sentences.append(f"Differences are from {against}, with 95% intervals, paired over the scored classes")
         if not self.paper.empty:
             quoted = "Paper columns are quoted, from other data"
             sentences.append(f"{quoted}: {self.source}" if self.source else quoted)
